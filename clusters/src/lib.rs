@@ -1,27 +1,17 @@
-//! Gets a cluster: the providers, and the tools and images that they need.
+//! Gets a cluster from one of the providers.
 //!
-//! Everything here blocks, and stops early when its [`Job`] is cancelled.
+//! Everything here blocks, and stops early when its job is cancelled.
 //!
 //! This crate is internal to pvcheck and makes no promise of stability.
 
-pub mod cache;
-mod choice;
-pub mod command;
+mod cluster;
 mod containers;
-pub mod engine;
-mod error;
 mod existing;
-pub mod images;
-mod job;
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), path = "local/unsupported.rs")]
 pub mod local;
-mod owned;
 mod provider;
-mod select;
-pub mod tools;
+mod spec;
 
-pub use choice::ProviderKind;
-pub use error::{Context, Error, Result};
-pub use job::{Job, Update};
-pub use provider::{Cluster, ClusterRequest, ClusterSpec, MARKER_PATH, Provider, audit_policy};
-pub use select::provider;
+pub use cluster::{Cluster, ClusterRequest, audit_policy};
+pub use provider::{ClusterSpec, ProviderKind, Requirements};
+pub use spec::{ContainerSpec, ExistingSpec, LocalSpec, NodeSpec};

@@ -1,100 +1,150 @@
-//! What every provider offers.
+//! The one list of providers. A new one is a variant of each enum, and the compiler finds the rest.
 
-use std::collections::BTreeMap;
-use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
-use pvcheck_model::image::ImageRef;
-use serde_json::json;
+use pvcheck_host::Job;
+use pvcheck_host::engine::Engine;
+use pvcheck_host::tools::{Tool, Tools};
+use pvcheck_model::error::{Error, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::images::Images;
-use crate::{Job, Result};
+use crate::containers::{K3d, Kind};
+use crate::spec::{ContainerSpec, ExistingSpec, LocalSpec, NodeSpec};
+use crate::{Cluster, ClusterRequest, containers, existing, local};
 
-/// A request for a path below this one is always in the audit log, whoever sends it.
-pub const MARKER_PATH: &str = "/pvcheck-marker";
-
-/// The audit policy of every throwaway cluster. It records no bodies, so no Secret reaches the log.
-pub fn audit_policy() -> String {
-    pvcheck_model::yaml::to_string(&json!({
-        "apiVersion": "audit.k8s.io/v1",
-        "kind": "Policy",
-        "omitStages": ["RequestReceived"],
-        "rules": [
-            {"level": "Metadata", "nonResourceURLs": [format!("{MARKER_PATH}/*")]},
-            {"level": "Metadata", "userGroups": ["system:serviceaccounts", "system:unauthenticated"]},
-            {"level": "None", "userGroups": ["system:authenticated", "system:masters"]},
-            // A request with bad credentials has no user, and so no group.
-            {"level": "Metadata"},
-        ],
-    }))
+/// Where a cluster comes from.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ProviderKind {
+    /// kind where a container engine answers, else local.
+    #[default]
+    Auto,
+    /// Processes in Linux namespaces, with no container engine.
+    Local,
+    /// kind.
+    Kind,
+    /// k3d.
+    K3d,
+    /// A cluster that is already running.
+    Existing,
 }
 
-/// The cluster that a user asked for. A provider refuses a setting that it cannot honour.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ClusterSpec {
-    /// The Kubernetes version as written, such as `1.34`, `v1.34.3` or `v1.29.3+k3s1`.
-    pub kubernetes: Option<String>,
-    /// The node image, for kind and k3d.
-    pub image: Option<String>,
-    /// How many nodes to add to the first.
-    pub workers: u32,
-    /// A kind or k3d config file to start from.
-    pub config: Option<PathBuf>,
-    /// For each registry host, the URL of a mirror.
-    pub mirrors: BTreeMap<String, String>,
-    /// The kubeconfig of an existing cluster.
-    pub kubeconfig: Option<PathBuf>,
-    /// The context of an existing cluster.
-    pub context: Option<String>,
-    /// The audit log file of an existing cluster.
-    pub audit_log: Option<PathBuf>,
+/// The cluster that a user asked for, with the settings that its provider takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant is described at `ProviderKind`")]
+pub enum ClusterSpec {
+    Auto(ContainerSpec),
+    Local(LocalSpec),
+    Kind(ContainerSpec),
+    K3d(ContainerSpec),
+    Existing(ExistingSpec),
 }
 
-/// What one cell needs of its cluster.
-pub struct ClusterRequest {
-    /// The user's settings.
-    pub spec: ClusterSpec,
-    /// Where images come from.
-    pub images: Arc<Images>,
-    /// Images to [supply](Cluster::supply) while the cluster starts. One that cannot be had is no
-    /// error yet, since no pod may ever need it.
-    pub preload: Vec<ImageRef>,
-    /// Whether the cluster's own provisioner is the variant. Otherwise it is removed.
-    pub test_bundled: bool,
+/// What a provider needs of the machine.
+pub struct Requirements {
+    /// The name of what pvcheck cannot fetch, such as `engine`, and what was found of it.
+    pub host: (&'static str, Result<String>),
+    /// The tools that it runs.
+    pub tools: Vec<Tool>,
 }
 
-/// A way to get clusters.
-pub trait Provider: Send + Sync {
-    /// Returns once the API server answers and the images are supplied. Nodes may not be Ready yet.
-    /// On failure it leaves nothing behind but what it wrote to `logs`.
-    fn create(&self, request: &ClusterRequest, logs: &Path, job: &Job) -> Result<Box<dyn Cluster>>;
+impl ProviderKind {
+    /// What it needs of the machine. A provider that starts no cluster of its own needs nothing.
+    pub fn requirements(self, tools: &Tools, job: &Job) -> Option<Requirements> {
+        match self {
+            Self::Auto | Self::Existing => None,
+            Self::Local => Some(local::requirements(tools, job)),
+            Self::Kind => Some(containers::requirements::<Kind>(job)),
+            Self::K3d => Some(containers::requirements::<K3d>(job)),
+        }
+    }
 
     /// Removes what this user's kept or killed runs left, and describes each thing removed.
-    fn clean(&self, job: &Job) -> Result<Vec<String>>;
+    pub fn clean(self, tools: &Tools, job: &Job) -> Result<Vec<String>> {
+        match self {
+            Self::Auto => Ok(Vec::new()),
+            Self::Local => local::clean(tools, job),
+            Self::Kind => containers::clean::<Kind>(tools, job),
+            Self::K3d => containers::clean::<K3d>(tools, job),
+            Self::Existing => existing::clean(),
+        }
+    }
 }
 
-/// A running cluster. Dropping one that was neither destroyed nor kept destroys it.
-pub trait Cluster: Send + Sync {
-    /// A private kubeconfig whose current context administers this cluster.
-    fn kubeconfig(&self) -> &Path;
+impl ClusterSpec {
+    /// Its provider.
+    pub fn kind(&self) -> ProviderKind {
+        match self {
+            Self::Auto(_) => ProviderKind::Auto,
+            Self::Local(_) => ProviderKind::Local,
+            Self::Kind(_) => ProviderKind::Kind,
+            Self::K3d(_) => ProviderKind::K3d,
+            Self::Existing(_) => ProviderKind::Existing,
+        }
+    }
 
-    /// Sees to it that pods can run `image`, if pvcheck is the one to provide it. Repeats are cheap.
-    fn supply(&self, image: &ImageRef, job: &Job) -> Result<()>;
+    /// The settings of a throwaway cluster's nodes.
+    pub fn nodes(&self) -> Option<&NodeSpec> {
+        match self {
+            Self::Auto(spec) | Self::Kind(spec) | Self::K3d(spec) => Some(&spec.nodes),
+            Self::Local(spec) => Some(&spec.nodes),
+            Self::Existing(_) => None,
+        }
+    }
 
-    /// Opens each API server's audit log from its start; there are none where the cluster has no log.
-    /// A read blocks until there is more. It ends or fails once the log is lost or the cluster is gone.
-    fn audit_logs(&self) -> Result<Vec<Box<dyn Read + Send>>>;
+    /// Refuses a version or a node image that the provider could not run on any machine.
+    pub fn check(&self) -> Result<()> {
+        match self {
+            // kind takes every version that the local cluster does.
+            Self::Auto(spec) | Self::Kind(spec) => containers::check::<Kind>(spec),
+            Self::K3d(spec) => containers::check::<K3d>(spec),
+            Self::Local(spec) => spec.release().map(drop),
+            Self::Existing(_) => Ok(()),
+        }
+    }
 
-    /// Fails, with the cause, if a part of the cluster itself has died. It is cheap enough to call every second.
-    fn check_health(&self) -> Result<()>;
+    /// Chooses the provider for `auto`, by what this machine has. Any other stays as it is.
+    pub fn resolve(&self, job: &Job) -> Result<Self> {
+        let Self::Auto(spec) = self else { return Ok(self.clone()) };
+        match Engine::find(job) {
+            Ok(_) => Ok(Self::Kind(spec.clone())),
+            Err(Error::Environment(_)) if cfg!(target_os = "linux") => {
+                spec.try_into().map(Self::Local)
+            }
+            Err(error) => Err(error),
+        }
+    }
 
-    /// Writes the logs of the cluster's own components into `folder`.
-    fn export_logs(&self, folder: &Path, job: &Job) -> Result<()>;
-
-    /// Leaves the cluster running after pvcheck exits, and says how to reach it.
-    fn keep(&self) -> Result<String>;
-
-    /// Removes the cluster and all that it left on the machine.
-    fn destroy(&self, job: &Job) -> Result<()>;
+    /// Returns once the API server answers and the images are supplied. Nodes may not be Ready yet.
+    /// On failure it leaves nothing behind but what it wrote to `logs`.
+    pub fn create(
+        &self,
+        request: &ClusterRequest,
+        logs: &Path,
+        job: &Job,
+    ) -> Result<Box<dyn Cluster>> {
+        match self {
+            Self::Auto(_) => self.resolve(job)?.create(request, logs, job),
+            Self::Local(spec) => local::create(spec, request, logs, job),
+            Self::Kind(spec) => containers::create::<Kind>(spec, request, logs, job),
+            Self::K3d(spec) => containers::create::<K3d>(spec, request, logs, job),
+            Self::Existing(spec) => existing::create(spec, request),
+        }
+    }
 }

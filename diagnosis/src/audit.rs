@@ -85,11 +85,7 @@ pub fn parse_line(line: &[u8]) -> Result<Option<AuditRecord>, serde_json::Error>
     if line.trim_ascii().is_empty() {
         return Ok(None);
     }
-    let event: Event = match str::from_utf8(line) {
-        Ok(text) => serde_json::from_str(text)?,
-        Err(_) => return parse_line(String::from_utf8_lossy(line).as_bytes()),
-    };
-    Ok(event.into_record())
+    Ok(serde_json::from_str::<Event>(&String::from_utf8_lossy(line))?.into_record())
 }
 
 /// Parses the event that `text` starts with, whatever follows it.
@@ -166,12 +162,18 @@ mod tests {
         let mut event = json!({
             "kind": "Event", "auditID": "7", "stage": "ResponseComplete", "verb": "get",
             "requestURI": "/api/v1/namespaces/n/pods/p/log?follow=true",
-            "user": {"username": "u", "extra": {"authentication.kubernetes.io/pod-name": ["caller"]}},
+            "user": {
+                "username": "u",
+                "extra": {"authentication.kubernetes.io/pod-name": ["caller"]},
+            },
             "sourceIPs": ["10.0.0.1"], "userAgent": "csi-resizer/v2",
             "objectRef": {"resource": "pods", "subresource": "log", "namespace": "n", "name": "p"},
             "responseStatus": {"code": 403, "message": "pods \"p\" is forbidden"},
             "requestReceivedTimestamp": "2024-01-02T03:04:05.000006Z",
-            "annotations": {"authorization.k8s.io/decision": "forbid", "authorization.k8s.io/reason": ""},
+            "annotations": {
+                "authorization.k8s.io/decision": "forbid",
+                "authorization.k8s.io/reason": "",
+            },
         });
         for (key, value) in changes.as_object().unwrap() {
             event[key] = value.clone();

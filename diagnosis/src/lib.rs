@@ -2,10 +2,11 @@
 
 pub mod advice;
 pub mod audit;
+pub mod finding_set;
 pub mod iam;
-pub mod ledger;
 mod live;
 pub mod offline;
+pub mod programs;
 pub mod rbac;
 pub mod refusal;
 pub mod repair;

@@ -6,7 +6,7 @@ use pvcheck_model::object::Account;
 use pvcheck_model::variant::AllowedDenial;
 use wildmatch::WildMatch;
 
-use crate::ledger::one_line;
+use crate::finding_set::one_line;
 use crate::rbac::{Rbac, request_of, set_request};
 use crate::text;
 
@@ -85,7 +85,8 @@ pub fn allow_line(finding: &Finding) -> Option<String> {
         .map(|account| format!("account: {:?}, ", account.name))
         .unwrap_or_default();
     Some(format!(
-        "allow: [{{{account}verb: {:?}, group: {:?}, resource: {:?}, reason: \"why it is harmless\"}}]",
+        "allow: [{{{account}verb: {:?}, group: {:?}, resource: {:?}, reason: \"why it is \
+         harmless\"}}]",
         permission.verb,
         permission.group,
         permission.rule_resource()

@@ -1,4 +1,5 @@
-//! The mutation benchmark: does pvcheck go red, and name the cause, whichever permission is missing?
+//! The mutation benchmark: does pvcheck go red, and name the cause, whichever permission is
+//! missing?
 //!
 //! It runs each variant, removes each permission that the run used from every role that grants it,
 //! and runs again: `cargo bench --bench mutation -- --help`.
@@ -44,7 +45,8 @@ struct Args {
     #[arg(long, default_value = "local")]
     cluster: String,
     /// The folder for the runs' reports
-    #[arg(long, value_name = "DIR", default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/mutation"))]
+    #[arg(long, value_name = "DIR")]
+    #[arg(default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/mutation"))]
     out: PathBuf,
     /// `cargo bench` passes this
     #[arg(long, hide = true)]
@@ -60,7 +62,11 @@ impl Mutant {
     fn config(&self) -> Value {
         let words = self.permission.to_string().replace([' ', '.', '/'], "-");
         let patch = json!({"revoke": [self.permission.to_string()]});
-        json!({"name": format!("{}-{words}", self.variant), "base": self.variant, "patches": [patch]})
+        json!({
+            "name": format!("{}-{words}", self.variant),
+            "base": self.variant,
+            "patches": [patch],
+        })
     }
 
     fn is_named_by(&self, finding: &Finding) -> bool {
@@ -159,7 +165,8 @@ impl Args {
             );
         }
         if let Some(sample) = self.sample {
-            // Whether an event repeats is a matter of timing, and a sample must give the same answer each time.
+            // Whether an event repeats is a matter of timing, and a sample must give the same
+            // answer each time.
             mutants.retain(|mutant| mutant.permission.to_string() != "patch events");
             mutants.shuffle(&mut StdRng::seed_from_u64(self.seed));
             mutants.truncate(sample);
@@ -181,7 +188,8 @@ fn main() -> Result<ExitCode> {
         match mutant.judge(cell) {
             Ok(delay) => {
                 println!(
-                    "killed    {variant} without `{permission}`: named after {delay:.2} s, in a run of {:.0} s",
+                    "killed    {variant} without `{permission}`: named after {delay:.2} s, in a \
+                     run of {:.0} s",
                     cell.seconds
                 );
                 delays.push(delay);
@@ -198,7 +206,8 @@ fn main() -> Result<ExitCode> {
     if let Some(slowest) = delays.last() {
         let median = f64::midpoint(delays[(delays.len() - 1) / 2], delays[delays.len() / 2]);
         println!(
-            "From the first refusal to the cause on screen: median {median:.2} s, slowest {slowest:.2} s."
+            "From the first refusal to the cause on screen: median {median:.2} s, slowest \
+             {slowest:.2} s."
         );
     }
     Ok(if delays.len() == mutants.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,19 +1,24 @@
 //! The command line.
 
-use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::record::Exit;
 
-use crate::error::{Error, Result};
+use crate::output::{exit_code, print};
 
-/// Tests Kubernetes storage provisioners on a throwaway cluster, and names the cause when they fail.
+/// Tests Kubernetes storage provisioners on a throwaway cluster, and names the cause when they
+/// fail.
 #[derive(Parser)]
 #[command(name = "pvcheck", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show the commands that are run and the waits on standard error; twice, also each request
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
 }
 
 #[derive(Subcommand)]
@@ -46,7 +51,7 @@ enum Command {
     CsiDriver(pvcheck_fixtures::csi::Args),
     /// Edit a chart's objects on their way through Helm
     #[command(name = "__post-render", hide = true)]
-    PostRender(crate::render::post_render::Args),
+    PostRender { edits: PathBuf },
     /// Serve the model of EC2
     #[command(name = "__ec2", hide = true)]
     Ec2(pvcheck_fixtures::ec2::Args),
@@ -59,25 +64,14 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|it| it == pvcheck_clusters::local::NODE_COMMAND) {
         return pvcheck_clusters::local::node_main(std::env::args_os().skip(2));
     }
-    exit_code(dispatch(Cli::parse().command))
+    let Cli { command, verbose } = Cli::parse();
+    crate::trace::init(verbose);
+    exit_code(dispatch(command))
 }
 
 /// Whether pvcheck started this process itself, as one of its own parts.
 pub fn is_hidden_command() -> bool {
     std::env::args_os().nth(1).is_some_and(|word| word.as_encoded_bytes().starts_with(b"__"))
-}
-
-pub fn exit_code(result: Result<Exit>) -> ExitCode {
-    let exit = result.unwrap_or_else(|error| {
-        // With standard error closed there is nowhere left to say it.
-        let _ = writeln!(
-            std::io::stderr(),
-            "error: {}",
-            pvcheck_reports::printable(&error.to_string())
-        );
-        error.exit()
-    });
-    ExitCode::from(exit as u8)
 }
 
 fn dispatch(command: Command) -> Result<Exit> {
@@ -88,7 +82,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Init(args) => crate::commands::init::run(args),
         Command::Plan(args) => crate::commands::plan::run(*args),
         Command::Schema(args) => crate::commands::schema::run(args),
-        Command::PostRender(args) => crate::render::post_render::run(args),
+        Command::PostRender { edits } => print(&pvcheck_install::post_render(&edits)?),
         Command::CsiDriver(args) => pvcheck_fixtures::csi::run(args)
             .map(|()| Exit::Passed)
             .map_err(|error| Error::Environment(error.to_string())),
@@ -108,19 +102,9 @@ fn completions(shell: clap_complete::Shell) -> String {
     let all = Cli::command();
     let mut shown = clap::Command::new("pvcheck")
         .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments().cloned())
         .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut shown, "pvcheck", &mut script);
     String::from_utf8_lossy(&script).into_owned()
-}
-
-/// Prints a command's result. A reader that has gone, as after `| head`, is no failure.
-pub fn print(text: &str) -> Result<Exit> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Error::Environment(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(Exit::Passed),
-    }
 }

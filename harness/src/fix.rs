@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use pvcheck_diagnosis::iam::{self, Mended};
 use pvcheck_diagnosis::repair::{Repairs, unified_diff};
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::event::Event;
 use pvcheck_model::finding::Finding;
 use pvcheck_model::object::Object;
 use pvcheck_model::record::{CellRecord, Exit, Repair, Status};
 
-use crate::error::{Error, Result};
+use crate::aws;
 use crate::plan::Cell;
 use crate::runner::{CellRun, Options, Runner};
-use crate::{aws, config};
 
 /// A bound for denials that never end, as on names that change with each install.
 const MOST_ROUNDS: usize = 30;
@@ -24,7 +24,8 @@ const MOST_ROUNDS: usize = 30;
 pub fn check(cells: &[Cell]) -> Result<()> {
     match cells.iter().find(|cell| !cell.is_throwaway()) {
         Some(cell) => Err(Error::Usage(format!(
-            "--fix does not run on an existing cluster, and {} is on one; use --cluster local, kind or k3d",
+            "--fix does not run on an existing cluster, and {} is on one; use --cluster local, \
+             kind or k3d",
             cell.id
         ))),
         None => Ok(()),
@@ -63,12 +64,14 @@ pub async fn repair(
         round += 1;
         for step in steps {
             let text = format!("fix {round}: {step}");
-            runner.outlet.send(Event::Step { cell: cell.id.clone(), case: None, text });
+            runner.events.send(Event::Step { cell: cell.id.clone(), case: None, text });
         }
         let so_far = change.clone();
         let edit = Arc::new(move |objects: &mut _| so_far.apply(objects));
-        let options = Options { retries, fail_fast: true, edit: Some(edit), ..Options::default() };
-        last = runner.for_trial(&format!("fix {round}")).run(cell, &options).await.record;
+        let round = Some(format!("fix {round}"));
+        let options =
+            Options { retries, fail_fast: true, edit: Some(edit), round, ..Options::default() };
+        last = runner.run(cell, &options).await.record;
     };
     Some(Repair { verified, message, ..change.describe(cell) })
 }
@@ -121,7 +124,12 @@ impl Change {
         };
         let (mut changes, mut diff) = (self.objects.changes().to_vec(), self.objects.diff());
         if let Some(Mended { policy, before, changes: statements }) = &self.policy {
-            let file = cell.variant.iam_policy.as_deref().map(config::shown).unwrap_or_default();
+            let file = cell
+                .variant
+                .iam_policy
+                .as_deref()
+                .map(pvcheck_model::input::shown)
+                .unwrap_or_default();
             diff += &unified_diff((&file, before), ("fix-policy.json", policy));
             changes.extend_from_slice(statements);
         }

@@ -1,22 +1,18 @@
 //! End-to-end conformance harness for Kubernetes storage provisioners.
 
-mod api;
 mod aws;
 mod cli;
 mod commands;
 mod config;
-mod error;
-mod evidence;
+
 mod fix;
-mod install;
-mod journal;
 mod libtest;
+mod output;
 mod plan;
-mod render;
 mod repro;
 mod runner;
 mod session;
-mod sync;
+mod trace;
 
 pub use cli::main;
 pub use libtest::test_main;

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use libtest_mimic::{Arguments, Failed, Trial};
+use pvcheck_model::error::Result;
 use pvcheck_model::record::{Exit, RunRecord, Status};
 
 use crate::cli;
-use crate::commands::run::{How, run_cells};
-use crate::config::{Selection, What};
-use crate::error::Result;
+use crate::commands::run::{RunFlags, run_cells};
+use crate::config::{Selection, VariantFlags};
 use crate::plan::{self, Cell, Plan};
 
 /// Runs each cell of the `pvcheck.yaml` at `config` as one test, named `VARIANT.CLUSTER`.
@@ -29,17 +29,19 @@ pub fn test_main(config: impl AsRef<Path>) -> ExitCode {
     if cli::is_hidden_command() {
         return cli::main();
     }
+    crate::trace::init(0);
     let mut arguments = Arguments::from_args();
     // Each test is a whole cluster, so one for each core would be too many.
     arguments.test_threads.get_or_insert(1);
-    let what = What { config: Some(config.as_ref().to_owned()), ..What::default() };
-    match plan::make(&Selection { what, ..Selection::default() }) {
+    let variant =
+        VariantFlags { config: Some(config.as_ref().to_owned()), ..VariantFlags::default() };
+    match plan::make(&Selection { variant, ..Selection::default() }) {
         Ok(plan) => test_all(&arguments, plan, run_cells),
-        Err(error) => cli::exit_code(Err(error)),
+        Err(error) => crate::output::exit_code(Err(error)),
     }
 }
 
-type RunCells = fn(&Plan, &[Cell], &How) -> Result<(Exit, RunRecord)>;
+type RunCells = fn(&Plan, &[Cell], &RunFlags) -> Result<(Exit, RunRecord)>;
 
 /// Returns even after a signal, so that the plan's files are removed and running cells clean up.
 fn test_all(arguments: &Arguments, plan: Plan, run_cells: RunCells) -> ExitCode {
@@ -49,7 +51,7 @@ fn test_all(arguments: &Arguments, plan: Plan, run_cells: RunCells) -> ExitCode 
         Trial::test(cell.id.to_string(), move || test(&plan, cell, run_cells, &signalled))
     };
     let conclusion = libtest_mimic::run(arguments, plan.cells.iter().map(trial).collect());
-    signalled.get().map_or(conclusion.exit_code(), |exit| cli::exit_code(Ok(*exit)))
+    signalled.get().map_or(conclusion.exit_code(), |exit| crate::output::exit_code(Ok(*exit)))
 }
 
 fn test(
@@ -63,9 +65,10 @@ fn test(
         return Err("not started, since an earlier test was interrupted".into());
     }
     let out = std::env::var_os("PVCHECK_OUT")
-        .map_or_else(|| How::default().out, PathBuf::from)
+        .map_or_else(|| RunFlags::default().out, PathBuf::from)
         .join(cell.id.to_string());
-    let (exit, run) = run_cells(plan, &[cell], &How { out: out.clone(), ..How::default() })?;
+    let (exit, run) =
+        run_cells(plan, &[cell], &RunFlags { out: out.clone(), ..RunFlags::default() })?;
     match exit {
         Exit::Passed => Ok(()),
         Exit::Interrupted | Exit::Terminated => {
@@ -102,7 +105,7 @@ mod tests {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let targets = vec!["local-path".into(), "csi-reference".into()];
         let plan = plan::make(&Selection { targets, ..Selection::default() }).unwrap();
-        let unpacked = PathBuf::from(&plan.cells[0].variant.manifests[0]);
+        let unpacked = PathBuf::from(&plan.cells[0].variant.package().unwrap().manifests[0]);
         assert!(unpacked.exists());
         let log = tempfile::NamedTempFile::new().unwrap();
         let logfile = Some(log.path().display().to_string());

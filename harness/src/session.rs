@@ -2,26 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::mpsc;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use pvcheck_clusters::Context;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::tools::Tools;
-use pvcheck_model::event::Event;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::Tools;
+use pvcheck_model::error::{Context, Error, Result};
+use pvcheck_model::event::{Event, EventSink};
 use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, RunRecord, Signal};
-use pvcheck_model::variant::Variant;
+use pvcheck_model::redact::Redact;
+use pvcheck_model::sync::lock;
+use pvcheck_model::variant::Package;
 use pvcheck_reports::{Format, OutFolder, Reporters, write_reports};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result};
-use crate::journal::Outlet;
 use crate::runner::Runner;
-use crate::sync::lock;
 
 /// The work is waiting on a cluster, so more threads would only cost memory.
 const ASYNC_THREADS: usize = 2;
@@ -42,7 +40,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn start(out: &Path, snapshot_addon: Variant) -> Result<Self> {
+    pub fn start(out: &Path, snapshot_addon: Package) -> Result<Self> {
         let tools = Tools::new(Cache::for_user()?);
         let out = OutFolder::open(out).map_err(|error| Error::Usage(format!("--out: {error}")))?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -59,7 +57,8 @@ impl Session {
         });
         let runner = Runner {
             tools,
-            outlet: Outlet { events, out, trial: None },
+            events: EventSink(events),
+            out,
             cancel: CancellationToken::new(),
             snapshot_addon,
         };
@@ -90,7 +89,7 @@ impl Session {
                     _ = terminate.recv() => Signal::Terminate,
                 };
                 if first.set(signal).is_ok() {
-                    runner.outlet.send(Event::Interrupted(signal));
+                    runner.events.send(Event::Interrupted(signal));
                 }
                 stop.cancel();
             }
@@ -104,7 +103,7 @@ impl Session {
         cells: Vec<CellId>,
         work: impl Future<Output = Vec<CellRecord>>,
     ) -> RunRecord {
-        self.runner.outlet.send(Event::RunStarted { cells: cells.clone() });
+        self.runner.events.send(Event::RunStarted { cells: cells.clone() });
         let mut work = Box::pin(work);
         let finished = self.runtime.block_on(self.abandon.run_until_cancelled(&mut work));
         if finished.is_none() {
@@ -126,10 +125,11 @@ impl Session {
     }
 
     /// Writes the reports, and returns the run's exit code.
-    pub fn finish(self, run: RunRecord) -> Result<Exit> {
+    pub fn finish(self, mut run: RunRecord) -> Result<Exit> {
         let exit = run.exit();
-        let Runner { outlet, cancel, .. } = &self.runner;
-        outlet.send(Event::RunFinished(Box::new(run.clone())));
+        run.redact();
+        let Runner { events, out, cancel, .. } = &self.runner;
+        events.send(Event::RunFinished(Box::new(run.clone())));
         let panicked = |_| Err(std::io::Error::other("a reporter panicked"));
         let written = self.runtime.block_on(async {
             let patience = async {
@@ -139,7 +139,7 @@ impl Session {
             tokio::select! {
                 written = self.reported => written.unwrap_or_else(panicked),
                 // A reader that has stopped reading blocks the reporters' thread for good.
-                () = patience => write_reports(&run, &Format::STANDARD, &outlet.out)
+                () = patience => write_reports(&run, &Format::STANDARD, out)
                     .into_iter()
                     .try_for_each(|file| file.map(drop)),
             }

@@ -5,7 +5,11 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::k8s::prelude::*;
 use crate::object::ObjectRef;
+
+/// A request for a path below this one is always in the audit log, whoever sends it.
+pub const MARKER_PATH: &str = "/pvcheck-marker";
 
 /// What stands in evidence in place of a secret.
 pub const REDACTED: &str = "[redacted]";
@@ -25,6 +29,10 @@ pub struct Permission {
 }
 
 impl Permission {
+    /// Whether it is on a path such as `/metrics`, and not on a resource.
+    pub fn is_path(&self) -> bool {
+        self.resource.starts_with('/')
+    }
     /// The resource as a rule spells it, such as `pods/log`.
     pub fn rule_resource(&self) -> String {
         match &self.subresource {
@@ -51,7 +59,8 @@ impl std::str::FromStr for Permission {
     fn from_str(text: &str) -> Result<Self, String> {
         let [verb, target] = text.split_whitespace().collect::<Vec<_>>()[..] else {
             return Err(format!(
-                "`{text}` is not a permission; write it as in `get pods/log` or `list leases.coordination.k8s.io`"
+                "`{text}` is not a permission; write it as in `get pods/log` or `list \
+                 leases.coordination.k8s.io`"
             ));
         };
         if target.starts_with('/') {
@@ -151,6 +160,40 @@ pub struct ClusterEvent {
     pub reporter: String,
     /// How often it has happened.
     pub count: u32,
+}
+
+impl From<&k8s_openapi::api::core::v1::Event> for ClusterEvent {
+    fn from(event: &k8s_openapi::api::core::v1::Event) -> Self {
+        let (about, series) = (&event.involved_object, event.series.as_ref());
+        let times = [
+            series.and_then(|series| Some(series.last_observed_time.as_ref()?.0)),
+            event.last_timestamp.as_ref().map(|time| time.0),
+            event.event_time.as_ref().map(|time| time.0),
+            event.metadata.creation_timestamp.as_ref().map(|time| time.0),
+        ];
+        let component = event.source.as_ref().and_then(|source| source.component.as_deref());
+        let count = event.count.max(series.and_then(|series| series.count));
+        Self {
+            time: times.into_iter().flatten().next(),
+            object: ObjectRef::new(
+                about.kind.text(),
+                about.namespace.as_deref(),
+                about.name.text(),
+            ),
+            warning: event.type_.text() == "Warning",
+            reason: event.reason.text().to_owned(),
+            message: event.message.text().to_owned(),
+            reporter: component.unwrap_or(event.reporting_component.text()).to_owned(),
+            count: count.unwrap_or(1).max(1).cast_unsigned(),
+        }
+    }
+}
+
+impl ClusterEvent {
+    /// The host of the provisioner that reported it. Provisioners sign as `PROVISIONER_HOST_UUID`.
+    pub fn provisioner_host(&self) -> Option<&str> {
+        self.reporter.rsplit('_').nth(1)
+    }
 }
 
 #[cfg(test)]

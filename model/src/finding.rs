@@ -169,7 +169,8 @@ pub enum Cause {
     MissingSubresource,
     /// The rule covers the resource but not this name.
     NameNotCovered,
-    /// The class names an in-tree plugin whose work has moved to a CSI driver that is not installed.
+    /// The class names an in-tree plugin whose work has moved to a CSI driver that is not
+    /// installed.
     InTreeNeedsDriver,
 }
 
@@ -185,6 +186,20 @@ pub enum Cloud {
     Gcp,
     /// Microsoft Azure.
     Azure,
+}
+
+impl Kind {
+    /// Whether the API server or a cloud refused a request.
+    pub fn is_refusal(self) -> bool {
+        matches!(
+            self,
+            Self::RbacDenied
+                | Self::RbacEscalation
+                | Self::Unauthenticated
+                | Self::CloudDenied
+                | Self::AdmissionDenied
+        )
+    }
 }
 
 impl fmt::Display for Kind {

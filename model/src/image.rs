@@ -134,6 +134,31 @@ pub struct FileCopy {
     pub to: String,
 }
 
+/// Whether container registries may be contacted.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Pull {
+    /// Images that are neither loaded nor given a recipe are pulled.
+    #[default]
+    Auto,
+    /// No container registry is contacted.
+    Never,
+}
+
 /// Where an image came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

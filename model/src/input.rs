@@ -63,7 +63,7 @@ impl InputError {
     }
 }
 
-/// Reads a text file in UTF-8 or UTF-16, with or without a byte order mark.
+/// Reads a text file in UTF-8, or in UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String, InputError> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -72,40 +72,27 @@ pub fn read_text(path: &Path) -> Result<String, InputError> {
     decode(&bytes, &path.display().to_string())
 }
 
-/// Decodes the bytes of `file`, drops a byte order mark and turns every line ending into `\n`.
+/// Decodes the bytes of `file`, which must all be text.
 pub fn decode(bytes: &[u8], file: &str) -> Result<String, InputError> {
+    let (text, is_malformed) = decode_lossy(bytes, file)?;
+    let not_text = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
+    match text.lines().position(|line| line.contains(not_text)) {
+        Some(index) => Err(InputError::new(
+            Source::at(file, index as u64 + 1),
+            "not UTF-8, or UTF-16 with a byte order mark; save it as UTF-8",
+        )),
+        None => Ok(text),
+    }
+}
+
+/// Decodes the bytes of `file` with `\n` for every line ending, and says whether any were replaced.
+pub fn decode_lossy(bytes: &[u8], file: &str) -> Result<(String, bool), InputError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         let cause = format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
         return Err(InputError::new(Source::file(file), cause));
     }
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0xFF, 0, ..] => utf16(bytes, u16::from_le_bytes, file)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0xFF, ..] => utf16(bytes, u16::from_be_bytes, file)?,
-        _ => utf8(bytes, file)?,
-    };
-    let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf8(bytes: &[u8], file: &str) -> Result<String, InputError> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        let newlines = bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        InputError::new(
-            Source::at(file, newlines as u64 + 1),
-            "not UTF-8 or UTF-16 text; save it as UTF-8",
-        )
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16, file: &str) -> Result<String, InputError> {
-    let (pairs, rest) = bytes.as_chunks();
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<String, _>>()
-        .ok()
-        .filter(|_| rest.is_empty())
-        .ok_or_else(|| {
-            InputError::new(Source::file(file), "starts as UTF-16 but is not; save it as UTF-8")
-        })
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    Ok((text.replace("\r\n", "\n").replace('\r', "\n"), is_malformed))
 }
 
 /// The candidate that `word` is most likely a misspelling of.
@@ -119,6 +106,51 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// Ends a message about an unknown `word` with the likeliest meaning, or else with the choices.
+pub fn suggest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_LISTED: usize = 40;
+    let choices: std::collections::BTreeSet<_> = choices.into_iter().collect();
+    match closest(word, choices.iter().copied()) {
+        Some(meant) => format!("; did you mean `{meant}`?"),
+        None if choices.is_empty() || choices.len() > MOST_LISTED => String::new(),
+        None => format!("; the choices are: {}", Vec::from_iter(choices).join(", ")),
+    }
+}
+
+/// Whether `word` is an HTTP address.
+pub fn is_url(word: &str) -> bool {
+    word.starts_with("https://") || word.starts_with("http://")
+}
+
+/// Whether `word` names something that is not a file.
+pub fn is_remote(word: &str) -> bool {
+    is_url(word) || word.starts_with("oci://")
+}
+
+/// How the name of the folder into which the built-in variants are unpacked begins.
+pub const BUILT_IN_FOLDER: &str = "pvcheck-built-in-";
+/// What marks a built-in variant's name, in a target and in the sources of its objects.
+pub const BUILT_IN_SCHEME: &str = "built-in:";
+
+/// A path as users should see it: a built-in file is `built-in:NAME/FILE`, wherever it was
+/// unpacked.
+pub fn shown(path: &Path) -> String {
+    let mut parts = path.iter().map(|part| part.to_string_lossy());
+    if !parts.any(|part| part.starts_with(BUILT_IN_FOLDER)) {
+        return path.display().to_string();
+    }
+    let mut inside = Vec::new();
+    for part in parts {
+        if part == ".." {
+            inside.pop();
+        } else {
+            inside.push(part);
+        }
+    }
+    let inside = inside.join("/");
+    format!("{BUILT_IN_SCHEME}{}", inside.strip_prefix("variants/").unwrap_or(&inside))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -128,8 +160,11 @@ mod tests {
         let saved = "\u{feff}a: é\r\nb: 2\r\n";
         let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [saved.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+        for bytes in [saved.as_bytes(), &little, &big] {
             assert_eq!(decode(bytes, "f").unwrap(), "a: é\nb: 2\n");
+        }
+        for unmarked in [&little[2..], &big[2..]] {
+            assert!(decode(unmarked, "f").unwrap_err().cause.contains("byte order mark"));
         }
     }
 

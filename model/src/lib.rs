@@ -3,20 +3,29 @@
 //! This crate is internal to pvcheck and makes no promise of stability.
 
 pub mod comparison;
+pub mod error;
 pub mod event;
 pub mod evidence;
 pub mod expected;
 pub mod finding;
 pub mod image;
 pub mod input;
+pub mod k8s;
 pub mod loads;
+pub mod merge;
 pub mod object;
 pub mod output;
 #[cfg(test)]
 mod properties;
+pub mod rbac;
 pub mod record;
+pub mod recorder;
+pub mod redact;
 pub mod reproduction;
+pub mod stop;
+pub mod sync;
 pub mod units;
 pub mod variant;
+pub mod version;
 pub mod wait;
 pub mod yaml;

@@ -4,12 +4,14 @@ use crate::record::{CaseRecord, CellRecord, Status};
 
 const CASE: &str = "loaded-images";
 
-/// Gives the last cell of a whole plan a misconfigured case, if there is a `--load` that no cell used.
+/// Gives the last cell of a whole plan a misconfigured case, if there is a `--load` that no cell
+/// used.
 pub fn fail_unused(cells: &mut [CellRecord]) {
     let Some((last, unused)) = unused(cells) else { return };
     let ran: Vec<_> = last.images.iter().map(|image| image.name.as_str()).collect();
     let message = format!(
-        "no container used the image from --load {unused}; its name and tag must be one that the manifests use: {}",
+        "no container used the image from --load {unused}; its name and tag must be one that the \
+         manifests use: {}",
         ran.join(", ")
     );
     last.cases.push(CaseRecord {
@@ -25,7 +27,8 @@ pub fn fail_unused(cells: &mut [CellRecord]) {
 pub fn note_unused(cells: &mut [CellRecord]) {
     let Some((last, unused)) = unused(cells) else { return };
     last.notes.push(format!(
-        "No container in this part of the plan used the image from --load {unused}. Unless another part uses it, check its name and tag."
+        "No container in this part of the plan used the image from --load {unused}. Unless \
+         another part uses it, check its name and tag."
     ));
 }
 

@@ -1,18 +1,21 @@
-//! Kubernetes objects of any kind, each with the place it came from.
+//! Kubernetes objects as users write them, each with the place it came from.
 
 use std::fmt;
 
+use k8s_openapi::api::core::v1::{Container, PodSpec};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::input::{InputError, Source};
+use crate::k8s::{AnyObject, PodSpecExt};
 
 /// A Kubernetes object that is known to have a type and a name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Object {
     /// The object's fields.
     pub value: Value,
-    /// The file or chart template that holds it. The file is empty for an object read from a cluster.
+    /// The file or chart template that holds it. The file is empty for an object that pvcheck made.
     pub source: Source,
 }
 
@@ -42,24 +45,20 @@ impl Object {
         self.value.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
     }
 
-    /// The items of the list at a JSON pointer, which are none if it is absent.
-    pub fn items(&self, pointer: &str) -> &[Value] {
-        self.value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    /// The object as the type `K`, if its fields fit. Its `apiVersion` and `kind` are not checked.
+    pub fn parse<K: DeserializeOwned>(&self) -> Option<K> {
+        serde_json::from_value(self.typeless_fields()).ok()
     }
 
-    /// The count at a JSON pointer. The API server leaves out a count of 0.
-    pub fn number(&self, pointer: &str) -> u64 {
-        self.value.pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
+    /// The object in its own type, if pvcheck knows its kind and its fields fit.
+    pub fn typed(&self) -> Option<AnyObject> {
+        AnyObject::from_value(self.group(), self.kind(), self.typeless_fields())
     }
 
-    /// The entry of `status.conditions` with this type.
-    pub fn condition(&self, name: &str) -> Option<&Value> {
-        self.items("/status/conditions").iter().find(|condition| condition["type"] == name)
-    }
-
-    /// Whether the status condition `name` is true.
-    pub fn has_condition(&self, name: &str) -> bool {
-        self.condition(name).is_some_and(|condition| condition["status"] == "True")
+    fn typeless_fields(&self) -> Value {
+        let mut fields = without_nulls(&self.value);
+        fields.as_object_mut().map(|fields| (fields.remove("apiVersion"), fields.remove("kind")));
+        fields
     }
 
     /// The `apiVersion`.
@@ -91,15 +90,15 @@ impl Object {
 
     /// What identifies this object.
     pub fn reference(&self) -> ObjectRef {
-        ObjectRef {
-            kind: self.kind().to_owned(),
-            namespace: self.namespace().map(str::to_owned),
-            name: self.name().to_owned(),
-        }
+        ObjectRef::new(self.kind(), self.namespace(), self.name())
     }
 
-    /// The JSON pointer to the pod spec, for a pod or a workload that makes pods.
-    pub fn pod_spec_pointer(&self) -> Option<&'static str> {
+    /// Whether it is a pod, or makes pods.
+    pub fn is_workload(&self) -> bool {
+        self.pod_spec_pointer().is_some()
+    }
+
+    fn pod_spec_pointer(&self) -> Option<&'static str> {
         match (self.group(), self.kind()) {
             ("", "Pod") => Some("/spec"),
             ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template/spec"),
@@ -110,40 +109,43 @@ impl Object {
         }
     }
 
-    /// The pod spec, for a pod or a workload that makes pods.
-    pub fn pod_spec(&self) -> Option<&Value> {
-        self.value.pointer(self.pod_spec_pointer()?)
+    /// The pod spec of a workload, unless a field of it has the wrong type.
+    pub fn pod_spec(&self) -> Option<PodSpec> {
+        serde_json::from_value(without_nulls(self.value.pointer(self.pod_spec_pointer()?)?)).ok()
     }
 
-    /// The pod spec, to change it.
-    pub fn pod_spec_mut(&mut self) -> Option<&mut Value> {
-        let pointer = self.pod_spec_pointer()?;
-        self.value.pointer_mut(pointer)
+    /// Changes the pod spec of a workload, and keeps the fields that [`PodSpec`] does not know.
+    pub fn edit_pod_spec(&mut self, edit: impl FnOnce(&mut PodSpec)) {
+        let Some((mut spec, pointer)) = self.pod_spec().zip(self.pod_spec_pointer()) else {
+            return;
+        };
+        let before = json!(spec);
+        edit(&mut spec);
+        let after = json!(spec);
+        if let Some(written) = self.value.pointer_mut(pointer).filter(|_| before != after) {
+            *written = without_nulls(written);
+            crate::merge::replay(&before, &after, written);
+        }
     }
 
-    /// The init containers and containers of the pod spec.
-    pub fn containers(&self) -> impl Iterator<Item = &Value> {
-        let spec = self.pod_spec();
-        ["initContainers", "containers"]
-            .into_iter()
-            .filter_map(move |list| spec?[list].as_array())
-            .flatten()
+    /// The containers of a workload, init containers first.
+    pub fn containers(&self) -> Vec<Container> {
+        self.pod_spec().iter().flat_map(PodSpecExt::all_containers).cloned().collect()
     }
 
-    /// The statuses of a pod's init containers and containers.
-    pub fn container_statuses(&self) -> impl Iterator<Item = &Value> {
-        self.items("/status/initContainerStatuses")
-            .iter()
-            .chain(self.items("/status/containerStatuses"))
-    }
-
-    /// The service account that the pods run as.
+    /// The service account that the pods run as, whatever is wrong with their other fields.
     pub fn service_account(&self) -> Option<&str> {
-        let spec = self.pod_spec()?;
+        let spec = self.value.pointer(self.pod_spec_pointer()?)?;
         let named = ["serviceAccountName", "serviceAccount"]
             .into_iter()
             .find_map(|key| spec[key].as_str().filter(|name| !name.is_empty()));
         Some(named.unwrap_or("default"))
+    }
+
+    /// The account that it is, or that its pods run as, once it has a namespace.
+    pub fn account(&self) -> Option<Account> {
+        let defined = (self.kind() == "ServiceAccount").then(|| self.name());
+        Some(Account::new(self.namespace()?, defined.or_else(|| self.service_account())?))
     }
 
     /// The events at which Helm runs it, such as `post-install`.
@@ -158,6 +160,20 @@ impl Object {
     }
 }
 
+/// Templates leave many a `null`. The API server reads one as an absent field, or in a list as
+/// empty text.
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Null => "".into(),
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(fields) => {
+            let given = fields.iter().filter(|(_, field)| !field.is_null());
+            given.map(|(key, field)| (key, without_nulls(field))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
 /// Names one object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectRef {
@@ -168,6 +184,17 @@ pub struct ObjectRef {
     pub namespace: Option<String>,
     /// The name.
     pub name: String,
+}
+
+impl ObjectRef {
+    /// Names the object of this kind, in `namespace` or else at cluster scope.
+    pub fn new(kind: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+        }
+    }
 }
 
 impl fmt::Display for ObjectRef {
@@ -189,10 +216,14 @@ pub struct Account {
 }
 
 impl Account {
+    /// The account `name` of `namespace`.
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
     /// The account behind a user name, where it is a service account's.
     pub fn from_user(user: &str) -> Option<Self> {
         let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-        Some(Self { namespace: namespace.to_owned(), name: name.to_owned() })
+        Some(Self::new(namespace, name))
     }
 }
 
@@ -209,7 +240,12 @@ mod tests {
     use super::*;
 
     fn deployment(spec: Value) -> Object {
-        let value = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "d"}, "spec": {"template": {"spec": spec}}});
+        let value = json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": "d"},
+            "spec": {"template": {"spec": spec}},
+        });
         Object::new(value, Source::default()).unwrap()
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::image::ImageRef;
 use crate::input::decode;
 use crate::units::Size;
-use crate::variant::Variant;
+use crate::variant::VariantFile;
 use crate::yaml;
 
 /// Pieces that mean something to YAML, to kubectl or to the reader of text.
@@ -91,7 +91,11 @@ fn image() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(19), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(19),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn every_encoding_and_line_ending_gives_the_same_text(
@@ -99,11 +103,12 @@ proptest! {
         ending in select(&["\n", "\r\n", "\r"][..]),
         mark in select(&["", "\u{feff}"][..]),
     ) {
-        // Without a mark, UTF-16 is known by an ASCII first character.
-        let text = format!("#{text}");
-        let saved = format!("{mark}{}", text.replace('\n', ending));
-        let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
-        for bytes in [saved.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        let text = format!("#{}", text.replace('\0', ""));
+        let saved = text.replace('\n', ending);
+        let marked = format!("\u{feff}{saved}");
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
+        let utf8 = format!("{mark}{saved}").into_bytes();
+        for bytes in [utf8, utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
             prop_assert_eq!(&decode(&bytes, "f").unwrap(), &text);
         }
     }
@@ -126,7 +131,8 @@ proptest! {
     #[test]
     fn any_text_is_read_or_refused_at_one_of_its_lines(lines in vec(text(), 0..6)) {
         let text = lines.join("\n");
-        let errors = [yaml::parse_objects(&text, "f").err(), yaml::parse::<Variant>(&text, "f").err()];
+        let as_objects = yaml::parse_objects(&text, "f").err();
+        let errors = [as_objects, yaml::parse::<VariantFile>(&text, "f").err()];
         for line in errors.into_iter().flatten().filter_map(|error| error.place.line) {
             // The end of the text may count as one more line.
             prop_assert!((1..=text.split('\n').count() as u64 + 1).contains(&line));
@@ -141,8 +147,10 @@ proptest! {
 
     #[test]
     fn a_size_with_a_decimal_point_is_exact(thousandths in 1..100_000_u64, power in 0..3_usize) {
-        let text = format!("{}.{:03}{}", thousandths / 1000, thousandths % 1000, ["k", "M", "G"][power]);
-        prop_assert_eq!(text.parse(), Ok(Size(thousandths * 1000_u64.pow(power as u32))), "{}", text);
+        let suffix = ["k", "M", "G"][power];
+        let text = format!("{}.{:03}{suffix}", thousandths / 1000, thousandths % 1000);
+        let bytes = thousandths * 1000_u64.pow(power as u32);
+        prop_assert_eq!(text.parse(), Ok(Size(bytes)), "{}", text);
     }
 
     #[test]

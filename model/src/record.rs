@@ -13,6 +13,7 @@ use crate::evidence::Permission;
 use crate::finding::{Excerpt, Finding};
 use crate::image::ImageSource;
 use crate::reproduction::Verdict;
+use crate::stop::Stop;
 use crate::units::FormatVersion;
 
 /// The name of the case that installs the variant.
@@ -146,7 +147,8 @@ pub enum Status {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CaseRecord {
-    /// The case's name: the scenario's, followed by a qualifier in brackets where it runs more than once.
+    /// The case's name: the scenario's, followed by a qualifier in brackets where it runs more than
+    /// once.
     pub name: String,
     /// The scenario's name.
     pub scenario: String,
@@ -279,6 +281,15 @@ impl From<Signal> for Exit {
 }
 
 impl CaseRecord {
+    /// The record of a scenario that runs once, from what its pass showed or why it did not pass.
+    pub fn new(scenario: &str, outcome: Result<String, Stop>) -> Self {
+        let passed = |message| Self { status: Status::Passed, message, ..Self::default() };
+        Self {
+            name: scenario.to_owned(),
+            scenario: scenario.to_owned(),
+            ..outcome.map_or_else(Self::from, passed)
+        }
+    }
     /// Whether this case fails the run.
     pub fn fails_run(&self) -> bool {
         self.status == Status::Failed && self.expected_failure.is_none()

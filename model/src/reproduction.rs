@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::expected::Expected;
 use crate::record::CellId;
 use crate::units::{FormatVersion, Scalar};
-use crate::variant::{HelmMajor, Variant};
+use crate::variant::{HelmMajor, VariantFile};
 
 /// The file that makes a folder a reproduction.
 pub const FILE: &str = "repro.yaml";
@@ -33,7 +33,7 @@ pub struct Reproduction {
     #[serde(default)]
     pub relocated: bool,
     /// What both sides start from.
-    pub variant: Variant,
+    pub variant: VariantFile,
     /// The scenarios to run, in which `*` matches anything. The default is all.
     #[serde(default)]
     pub scenarios: Vec<String>,
@@ -48,7 +48,7 @@ pub struct Fault {
     /// Tells it from the other faults, where there are several.
     pub name: Option<String>,
     /// Keys to lay over the variant, which give the broken side.
-    pub change: Option<Variant>,
+    pub change: Option<VariantFile>,
     /// The findings that the broken side must have, and the fixed side must not.
     pub expect: Vec<Expected>,
     /// Scenarios that must fail on the broken side, and pass on the fixed side.
@@ -57,8 +57,9 @@ pub struct Fault {
     /// Scenarios that must pass on both sides.
     #[serde(default)]
     pub passes: Vec<String>,
-    /// Keys to lay over the broken side, which give the fixed side. The default is to undo `change`.
-    pub fix: Option<Variant>,
+    /// Keys to lay over the broken side, which give the fixed side. The default is to undo
+    /// `change`.
+    pub fix: Option<VariantFile>,
 }
 
 /// What came of one fault. It is recorded in the cell of the broken side.

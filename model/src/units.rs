@@ -145,7 +145,8 @@ impl TryFrom<u64> for FormatVersion {
             Ok(Self)
         } else {
             Err(format!(
-                "format version {version} is unknown to this pvcheck, which reads version {CURRENT_FORMAT}"
+                "format version {version} is unknown to this pvcheck, which reads version \
+                 {CURRENT_FORMAT}"
             ))
         }
     }
@@ -165,6 +166,11 @@ impl JsonSchema for FormatVersion {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"const": CURRENT_FORMAT})
     }
+}
+
+/// A count with its noun, as in `1 pod` and `2 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! A variant: one way to install one provisioner, in the format that users write.
+//! A variant, which is one way to install one provisioner: the keys that users write, and what they
+//! come to.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,7 +15,8 @@ use crate::units::{FormatVersion, Scalar, Size, Span};
 /// One way to install one provisioner. Paths are relative to the file that holds it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Variant {
+#[schemars(rename = "Variant")]
+pub struct VariantFile {
     /// The format version. A variant in a file of its own must give it.
     pub version: Option<FormatVersion>,
     /// The name in reports.
@@ -61,7 +63,8 @@ pub struct Variant {
     pub iam_policy: Option<PathBuf>,
     /// The partition in the model's ARNs. The default is the policy's, or else `aws`.
     pub aws_partition: Option<String>,
-    /// The cluster name that the EBS driver tags with. The default is the variant's own, or else the policy's.
+    /// The cluster name that the EBS driver tags with. The default is the variant's own, or else
+    /// the policy's.
     pub aws_cluster_tag: Option<String>,
     /// Files that hold scenarios of your own.
     pub scenarios: Vec<PathBuf>,
@@ -71,31 +74,72 @@ pub struct Variant {
     pub expected_failures: Vec<ExpectedFailure>,
     /// What stands in for the real thing in this variant. Every report repeats it.
     pub stand_ins: Vec<String>,
-    /// Where it is written.
-    #[serde(skip)]
-    pub places: Places,
 }
 
-/// Where a variant is written, for the faults that only show once it is whole.
+/// A variant once its bases, the config and the flags are folded in. Fields without a comment are
+/// those of [`VariantFile`].
 #[derive(Clone, Debug, Default)]
-pub struct Places {
-    /// The variant's own place.
-    pub variant: Option<Source>,
-    /// The places of the values that are checked late, by their text.
-    pub values: BTreeMap<String, Source>,
+#[expect(missing_docs, reason = "the keys are described where users write them")]
+pub struct Variant {
+    pub name: String,
+    /// Where its provisioner comes from.
+    pub origin: Origin,
+    pub prerequisites: Vec<Package>,
+    pub images: Vec<Recipe>,
+    pub storage_class: ClassChoice,
+    pub snapshot_class: ClassChoice,
+    pub size: Option<Size>,
+    pub timeout: Option<Span>,
+    pub capabilities: BTreeMap<Capability, bool>,
+    pub lock: Option<String>,
+    pub allow: Vec<AllowedDenial>,
+    pub rbac_only: bool,
+    pub iam_policy: Option<PathBuf>,
+    pub aws_partition: Option<String>,
+    pub aws_cluster_tag: Option<String>,
+    pub burst: Burst,
+    pub expected_failures: Vec<ExpectedFailure>,
+    pub stand_ins: Vec<String>,
 }
 
-/// A variant is the same wherever it is written.
-impl PartialEq for Places {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
+/// Where a variant's provisioner comes from.
+#[derive(Clone, Debug, Default)]
+pub enum Origin {
+    /// pvcheck installs it.
+    Package(Box<Package>),
+    /// It is the one that a throwaway cluster ships.
+    Bundled,
+    /// It already runs on an existing cluster.
+    #[default]
+    Preinstalled,
 }
 
 impl Variant {
-    /// Whether no storage scenario is to run.
-    pub fn is_rbac_only(&self) -> bool {
-        self.rbac_only == Some(true)
+    /// What pvcheck installs, if anything.
+    pub fn package(&self) -> Option<&Package> {
+        match &self.origin {
+            Origin::Package(package) => Some(package),
+            Origin::Bundled | Origin::Preinstalled => None,
+        }
+    }
+}
+
+/// Something to install: a variant, or one of its prerequisites.
+#[derive(Clone, Debug, Default)]
+#[expect(missing_docs, reason = "the keys are described where users write them")]
+pub struct Package {
+    pub name: String,
+    pub manifests: Vec<String>,
+    pub kustomize: Option<PathBuf>,
+    pub chart: Option<Chart>,
+    pub namespace: Option<String>,
+    pub patches: Vec<Patch>,
+}
+
+impl Package {
+    /// The namespace of objects that name none.
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
     }
 }
 
@@ -185,7 +229,8 @@ pub struct Patch {
     pub merge: Option<Value>,
     /// JSON Patch operations.
     pub json: Vec<Value>,
-    /// Permissions to take out of a role, each as `VERB RESOURCE[.GROUP][/SUBRESOURCE]`. The verb may be `*`.
+    /// Permissions to take out of a role, each as `VERB RESOURCE[.GROUP][/SUBRESOURCE]`. The verb
+    /// may be `*`.
     pub revoke: Vec<String>,
     /// Leaves the objects out.
     pub delete: bool,

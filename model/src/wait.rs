@@ -1,4 +1,5 @@
-//! What a case is waiting for, in the terms that diagnosis needs to say whether it can still happen.
+//! What a case is waiting for, in the terms that diagnosis needs to say whether it can still
+//! happen.
 
 use jiff::Timestamp;
 

@@ -20,7 +20,8 @@ pub use outline::Outline;
 
 /// CRD schemas nest deeper than anything else that is installed, to about 40 levels.
 const MAX_DEPTH: usize = 100;
-/// In a debug build the parser takes about 40 KiB for each level, and a thread's usual stack is 2 MiB.
+/// In a debug build the parser takes about 40 KiB for each level, and a thread's usual stack is 2
+/// MiB.
 const STACK_BYTES: usize = 16 << 20;
 const MAX_NODES: usize = 5_000_000;
 const MAX_DOCUMENTS: usize = 100_000;
@@ -100,7 +101,8 @@ pub fn parse_documents(text: &str, file: &str) -> Result<Vec<(Value, Source)>, I
         .collect())
 }
 
-/// kubectl takes JSON objects one after another, which is not YAML. Each comes with its line and its text.
+/// kubectl takes JSON objects one after another, which is not YAML. Each comes with its line and
+/// its text.
 fn json_stream(text: &str) -> Option<Vec<(Value, u64, &str)>> {
     if !text.trim_start().starts_with('{') {
         return None;
@@ -212,10 +214,20 @@ pub fn read_objects(path: &Path) -> Result<Vec<Object>, InputError> {
 
 /// Writes one YAML document that kubectl reads back unchanged.
 pub fn to_string(value: &impl Serialize) -> String {
-    let options = serde_saphyr::ser_options! { compact_list_indent: false, min_fold_chars: usize::MAX, folded_wrap_chars: usize::MAX };
+    let options = serde_saphyr::ser_options! {
+        compact_list_indent: false,
+        min_fold_chars: usize::MAX,
+        folded_wrap_chars: usize::MAX,
+    };
     // JSON is YAML too, so a value that the writer refuses is still written.
     serde_saphyr::to_string_with_options(value, options)
         .unwrap_or_else(|_| serde_json::to_string_pretty(value).unwrap_or_default())
+}
+
+/// Writes a config file for a Go program such as kind. It holds only pvcheck's own words and paths,
+/// which serde_yaml writes correctly.
+pub fn to_config(value: &Value) -> String {
+    serde_yaml::to_string(value).unwrap_or_else(|_| value.to_string())
 }
 
 /// Writes YAML documents with `---` between them.
@@ -223,7 +235,8 @@ pub fn to_documents<T: Serialize>(values: impl IntoIterator<Item = T>) -> String
     values.into_iter().map(|value| to_string(&value)).collect::<Vec<_>>().join("---\n")
 }
 
-/// A line that is indented with no-break spaces is valid YAML, but its key lands at the wrong level.
+/// A line that is indented with no-break spaces is valid YAML, but its key lands at the wrong
+/// level.
 fn refuse_false_indent(value: &Value, text: &str, file: &str) -> Result<(), InputError> {
     let check = |inner| refuse_false_indent(inner, text, file);
     match value {
@@ -283,8 +296,16 @@ mod tests {
 
     #[test]
     fn manifests_follow_kubectl() {
-        let text = "---\n# nothing\n---\nmode: 0644\nflag: yes\ntext: 'yes'\ntwice: 1\ntwice: 2\nbase: &b {a: 1}\ncopy: {<<: *b}\n";
-        let expected = json!({"mode": 420, "flag": true, "text": "yes", "twice": 2, "base": {"a": 1}, "copy": {"a": 1}});
+        let text = "---\n# nothing\n---\nmode: 0644\nflag: yes\ntext: 'yes'\ntwice: 1\ntwice: 2\n\
+            base: &b {a: 1}\ncopy: {<<: *b}\n";
+        let expected = json!({
+            "mode": 420,
+            "flag": true,
+            "text": "yes",
+            "twice": 2,
+            "base": {"a": 1},
+            "copy": {"a": 1},
+        });
         assert_eq!(parse_documents(text, "f").unwrap(), [(expected, Source::at("f", 4))]);
     }
 
@@ -304,7 +325,8 @@ mod tests {
     fn each_item_of_a_list_has_its_own_line() {
         let pod = r#"{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}"#;
         let yaml = format!(
-            "---\n---\n{pod}\n---\nkind: List\nitems:\n- {pod}\n- kind: List\n  items:\n  - &p {pod}\n- *p\n"
+            "---\n---\n{pod}\n---\nkind: List\nitems:\n- {pod}\n- kind: List\n  items:\n  - &p \
+             {pod}\n- *p\n"
         );
         let json = format!("{pod}\n{{\"kind\": \"List\", \"items\": [\n\t{pod},\n\t{pod}\n]}}");
         for (text, lines) in [(yaml, &[3, 7, 10, 11][..]), (json, &[1, 3, 4])] {
@@ -317,7 +339,14 @@ mod tests {
 
     #[test]
     fn written_text_reads_back_the_same() {
-        let value = json!({"a": ["yes", "on", "n", "0644", "1.30", "", "null", "~", "*", "x: y", " lead", "two\nlines\n", "1e3", "0x1f", "1_000"], "b": {}, "c": "long ".repeat(60)});
+        let value = json!({
+            "a": [
+                "yes", "on", "n", "0644", "1.30", "", "null", "~", "*", "x: y", " lead",
+                "two\nlines\n", "1e3", "0x1f", "1_000",
+            ],
+            "b": {},
+            "c": "long ".repeat(60),
+        });
         assert_eq!(parse_documents(&to_string(&value), "f").unwrap()[0].0, value);
     }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use pvcheck_model::record::RunRecord;
 
-use crate::digest::Digest;
 use crate::terminal::{self, Palette};
+use crate::view::RunView;
 use crate::{OutFolder, fixes, github, html, junit, run_json};
 
 /// A way to show a finished run.
@@ -41,13 +41,13 @@ impl Format {
 
     /// Shows `run` in this format.
     pub fn render(self, run: &RunRecord) -> io::Result<String> {
-        let digest = Digest::of(run);
+        let view = RunView::of(run);
         match self {
             Self::Json => Ok(serde_json::to_string_pretty(run)? + "\n"),
-            Self::Junit => junit::render(&digest).map_err(io::Error::other),
-            Self::Html => html::render(&digest).map_err(io::Error::other),
-            Self::Markdown => Ok(github::summary(&digest, github::SUMMARY_BYTES)),
-            Self::Text => Ok(terminal::summary(&digest, Palette::PLAIN)),
+            Self::Junit => junit::render(&view).map_err(io::Error::other),
+            Self::Html => html::render(&view).map_err(io::Error::other),
+            Self::Markdown => Ok(github::summary(&view, github::SUMMARY_BYTES)),
+            Self::Text => Ok(terminal::summary(&view, Palette::PLAIN)),
         }
     }
 }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use pvcheck_model::record::{CellId, Repair, RunRecord};
 use serde_json::{Value, json};
 
-use crate::digest::grouped;
 use crate::out_folder::cell_path;
+use crate::view::grouped;
 use crate::wording::{repair_state, some_of};
 
 const MANIFEST: &str = "fix.yaml";

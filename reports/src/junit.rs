@@ -7,9 +7,9 @@ use quick_junit::{
     NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestRerun, TestSuite,
 };
 
-use crate::digest::{Case, Cell, Digest, Outcome};
 use crate::terminal::{Palette, findings_text};
 use crate::text::{clean, head_and_tail, one_line, shorten};
+use crate::view::{Case, Cell, Outcome, RunView};
 use crate::wording;
 
 /// GitLab refuses a larger file.
@@ -19,14 +19,14 @@ const CASE_BYTES: usize = 64 << 10;
 /// The least, which still holds a cause.
 const LEAST_CASE_BYTES: usize = 512;
 
-pub(crate) fn render(digest: &Digest) -> Result<String, SerializeError> {
-    let wordy = digest.cases().filter(|case| case.outcome < Outcome::Passed).count();
+pub(crate) fn render(view: &RunView) -> Result<String, SerializeError> {
+    let wordy = view.cases().filter(|case| case.outcome < Outcome::Passed).count();
     let mut budget = (FILE_BYTES * 2 / 3 / wordy.max(1)).clamp(LEAST_CASE_BYTES, CASE_BYTES);
     loop {
         let mut report = Report::new("pvcheck");
-        report.timestamp = digest.run.started.to_string().parse().ok();
-        report.set_time(time(digest.run.seconds));
-        report.add_test_suites(digest.cells.iter().map(|cell| suite(cell, budget)));
+        report.timestamp = view.run.started.to_string().parse().ok();
+        report.set_time(time(view.run.seconds));
+        report.add_test_suites(view.cells.iter().map(|cell| suite(cell, budget)));
         let xml = report.to_string()?;
         // Escaping can multiply the text's size, so only the finished document can be judged.
         if xml.len() <= FILE_BYTES || budget <= LEAST_CASE_BYTES {

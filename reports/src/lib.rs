@@ -6,7 +6,6 @@
 //! This crate is internal to pvcheck and makes no promise of stability.
 
 mod compare;
-mod digest;
 mod files;
 mod fixes;
 mod github;
@@ -18,6 +17,7 @@ mod reporters;
 mod run_json;
 mod terminal;
 mod text;
+mod view;
 mod wording;
 
 pub use compare::gate;

@@ -68,7 +68,8 @@ fn whole_plan(parts: &[Part]) -> Result<Vec<CellId>, String> {
         }
         if shard.plan != *plan {
             return Err(format!(
-                "{first} and {path} are shards of different plans; give every shard the same targets and config"
+                "{first} and {path} are shards of different plans; give every shard the same \
+                 targets and config"
             ));
         }
         if let Some(other) = seen.insert(index, path.to_string()) {

@@ -1,6 +1,6 @@
 //! The `--out` folder, which may also hold the user's own files.
 //!
-//! A ledger in the folder lists what pvcheck wrote there. The next run removes those files, so that
+//! An index in the folder lists what pvcheck wrote there. The next run removes those files, so that
 //! none is left to mislead, and no others.
 
 use std::collections::HashMap;
@@ -15,22 +15,22 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-const LEDGER: &str = ".pvcheck-files";
+const INDEX_FILE: &str = ".pvcheck-files";
 
 /// The folder that a run writes to. It is locked against other runs while any clone lives.
 #[derive(Clone, Debug)]
 pub struct OutFolder {
     path: PathBuf,
-    ledger: Arc<Mutex<Ledger>>,
+    index: Arc<Mutex<Index>>,
 }
 
 #[derive(Debug)]
-struct Ledger {
+struct Index {
     file: File,
     entries: HashMap<PathBuf, Option<String>>,
 }
 
-/// One line of the ledger.
+/// One line of the index.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     path: PathBuf,
@@ -48,8 +48,8 @@ impl OutFolder {
 
     /// Makes and locks the folder, and keeps what is in it.
     pub fn amend(path: &Path) -> io::Result<Self> {
-        let ledger = Ledger::open(path).map_err(|error| about(path, &error))?;
-        Ok(Self { path: path.to_owned(), ledger: Arc::new(Mutex::new(ledger)) })
+        let index = Index::open(path).map_err(|error| about(path, &error))?;
+        Ok(Self { path: path.to_owned(), index: Arc::new(Mutex::new(index)) })
     }
 
     /// The folder, as it was given.
@@ -99,25 +99,25 @@ impl OutFolder {
                 return Err(io::Error::other("the name leads outside the results folder"));
             }
             fs::create_dir_all(path.parent().unwrap_or(&self.path))?;
-            let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
             if path.symlink_metadata().is_ok_and(|found| !found.is_dir())
-                && !ledger.owns(name, &path)
+                && !index.owns(name, &path)
             {
                 set_aside(&path)?;
             }
-            ledger.add(Entry { path: name.to_owned(), sha256 })
+            index.add(Entry { path: name.to_owned(), sha256 })
         };
         claim().and_then(|()| write(&path)).map_err(|error| about(&path, &error))
     }
 
     /// Removes the files that pvcheck wrote and that are stale, by their names within the folder.
     pub(crate) fn remove(&self, is_stale: impl Fn(&Path) -> bool) -> io::Result<()> {
-        let mut ledger = self.ledger.lock().unwrap_or_else(PoisonError::into_inner);
-        // A ledger with no entries may still end in half a line, which must go.
-        if !ledger.entries.is_empty() && !ledger.entries.keys().any(|name| is_stale(name)) {
+        let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        // An index with no entries may still end in half a line, which must go.
+        if !index.entries.is_empty() && !index.entries.keys().any(|name| is_stale(name)) {
             return Ok(());
         }
-        for name in ledger.entries.keys().filter(|name| is_stale(name)) {
+        for name in index.entries.keys().filter(|name| is_stale(name)) {
             let folders = || {
                 name.ancestors()
                     .skip(1)
@@ -125,24 +125,24 @@ impl OutFolder {
                     .map(|folder| self.path.join(folder))
             };
             let path = self.path.join(name);
-            if !folders().any(|folder| folder.is_symlink()) && ledger.owns(name, &path) {
+            if !folders().any(|folder| folder.is_symlink()) && index.owns(name, &path) {
                 fs::remove_file(&path).map_err(|error| about(&path, &error))?;
                 // Only an empty folder can be removed this way, so a failure means that it is in use.
                 let _ = folders().try_for_each(fs::remove_dir);
             }
         }
-        ledger.forget(is_stale).map_err(|error| about(&self.path.join(LEDGER), &error))
+        index.forget(is_stale).map_err(|error| about(&self.path.join(INDEX_FILE), &error))
     }
 }
 
-impl Ledger {
+impl Index {
     fn open(folder: &Path) -> io::Result<Self> {
         if folder.exists() && !folder.is_dir() {
             return Err(io::Error::new(io::ErrorKind::NotADirectory, "not a folder"));
         }
         fs::create_dir_all(folder)?;
         let mut file =
-            File::options().read(true).append(true).create(true).open(folder.join(LEDGER))?;
+            File::options().read(true).append(true).create(true).open(folder.join(INDEX_FILE))?;
         // Some network file systems have no locks, which is no reason to refuse a run.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             let cause = "another pvcheck is writing its results here; give this one its own --out";
@@ -178,7 +178,7 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for Index {
     fn drop(&mut self) {
         // A child between fork and exec shares the descriptor, so closing it may not free the lock.
         let _ = self.file.unlock();

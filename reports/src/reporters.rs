@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use pvcheck_model::event::Event;
 use pvcheck_model::record::RunRecord;
 
-use crate::digest::Digest;
 use crate::terminal::{self, Lines, Palette, Spinners};
 use crate::text::one_line;
+use crate::view::RunView;
 use crate::{Format, OutFolder, github, write_reports};
 
 /// Where a run is watched.
@@ -96,16 +96,16 @@ impl Reporters {
             }
         }
         self.spinners = None;
-        let digest = Digest::of(run);
+        let view = RunView::of(run);
         let summary_error = (self.screen.step_summary.as_deref())
-            .and_then(|path| Some((path, github::append_summary(&digest, path).err()?)))
+            .and_then(|path| Some((path, github::append_summary(&view, path).err()?)))
             .map(|(path, error)| {
                 format!("cannot write the step summary {}: {error}", path.display())
             });
 
         let palette = self.screen.palette;
         let gap = if self.lines.any_shown() { "\n" } else { "" };
-        self.relay(&format!("{gap}{}", terminal::summary(&digest, palette)));
+        self.relay(&format!("{gap}{}", terminal::summary(&view, palette)));
         if let Some(out) = &self.out {
             self.relay(&terminal::file_list(out.path(), &written, palette));
         }
@@ -114,7 +114,7 @@ impl Reporters {
         }
         self.resume_commands();
         if self.screen.github {
-            self.print(&github::annotations(&digest));
+            self.print(&github::annotations(&view));
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::variant::Capability;
 
-use crate::cluster::{Fields, items};
-use crate::subject::{Class, Subject, runs};
+use crate::subject::{Class, Subject};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Need {
@@ -49,7 +49,7 @@ impl Need {
             Self::PreviousRelease => (!subject.can_upgrade)
                 .then(|| "no previous release was given with --upgrade-from".into()),
             Self::Csi => (!subject.is_csi(class))
-                .then(|| format!("{} is not a CSI driver", class.provisioner())),
+                .then(|| format!("{} is not a CSI driver", class.provisioner)),
             Self::ImmediateClass => {
                 class.waits_for_consumer().then(|| format!("class {name} is not Immediate"))
             }
@@ -61,7 +61,7 @@ impl Need {
 }
 
 fn missing_evidence(capability: Capability, subject: &Subject, class: &Class) -> Option<String> {
-    let (provisioner, driver) = (class.provisioner(), subject.driver(class));
+    let (provisioner, driver) = (&class.provisioner, subject.driver(class));
     let declared = subject.demands(capability);
     match capability {
         // The lock can only be looked for once the provisioner is at work.
@@ -74,20 +74,19 @@ fn missing_evidence(capability: Capability, subject: &Subject, class: &Class) ->
             Some(format!("class {} does not set allowVolumeExpansion", class.name()))
         }
         // A demand stands in for a resizer that is built into another program.
-        Capability::Expansion => (!declared
-            && !subject.pods.iter().any(|pod| runs(pod, "resizer")))
-        .then(|| format!("class {} allows expansion, but no resizer runs", class.name())),
+        Capability::Expansion => (!declared && !subject.runs_resizer)
+            .then(|| format!("class {} allows expansion, but no resizer runs", class.name())),
         Capability::Attach => match driver {
             None => (!declared).then(|| format!("{provisioner} has no CSIDriver")),
-            Some(driver) => (driver.value["spec"]["attachRequired"] == false)
+            Some(driver) => (!driver.requires_attachment())
                 .then(|| format!("CSIDriver {provisioner} does not require attachment")),
         },
         Capability::Topology => {
             let mut entries = subject.nodes.iter().filter_map(|n| subject.registration(class, n));
-            (!entries.any(|entry| items(&entry["topologyKeys"]).len() > 0))
+            (!entries.any(|entry| !entry.topology_keys.items().is_empty()))
                 .then(|| format!("{provisioner} reports no topology keys"))
         }
-        Capability::FsGroup if driver.is_some_and(|d| d.field("/spec/fsGroupPolicy") == "File") => {
+        Capability::FsGroup if driver.is_some_and(|d| d.spec.fs_group_policy.text() == "File") => {
             None
         }
         Capability::FsGroup

@@ -1,32 +1,39 @@
 //! The thing under test, as the live cluster shows it and as config describes it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use pvcheck_model::object::Object;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, CSINodeDriver, StorageClass};
+use pvcheck_model::k8s::VolumeSnapshotClass;
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::units::Size;
 use pvcheck_model::variant::{Burst, Capability};
-use serde_json::Value;
 
-use crate::cluster::{Fields, items};
 use crate::script::Script;
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
+
+/// A storage class, which claims and cases share.
+pub(crate) type Class = Arc<StorageClass>;
 
 /// What the scenarios of one cell are run on.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
     /// The StorageClasses to test.
-    pub classes: Vec<Object>,
+    pub classes: Vec<Arc<StorageClass>>,
     /// The VolumeSnapshotClasses to test.
-    pub snapshot_classes: Vec<Object>,
+    pub snapshot_classes: Vec<Arc<VolumeSnapshotClass>>,
     /// The variant's CSIDrivers.
-    pub drivers: Vec<Object>,
-    /// The variant's pods.
-    pub pods: Vec<Object>,
+    pub drivers: Vec<Arc<CSIDriver>>,
     /// The cluster's Nodes.
-    pub nodes: Vec<Object>,
+    pub nodes: Vec<Arc<Node>>,
     /// The cluster's CSINodes.
-    pub csi_nodes: Vec<Object>,
+    pub csi_nodes: Vec<Arc<CSINode>>,
+    /// Whether one of the variant's pods runs a resizer.
+    pub runs_resizer: bool,
+    /// Whether one of the variant's pods runs the snapshot controller.
+    pub runs_snapshot_controller: bool,
     /// Which classes pvcheck made itself.
     pub made_up: MadeUp,
     /// The size of test claims, where the user chose one.
@@ -39,7 +46,7 @@ pub struct Subject {
     pub burst: Burst,
     /// Whether the variant's pods may be killed.
     pub may_disrupt: bool,
-    /// Whether the previous release is installed, and the witness can upgrade it.
+    /// Whether the previous release is installed, and an upgrade follows.
     pub can_upgrade: bool,
     /// The user's own scenarios.
     pub scripts: Vec<Script>,
@@ -55,20 +62,6 @@ pub struct MadeUp {
 }
 
 impl Subject {
-    /// Whether the variant runs the CSI snapshotter, and so deserves a snapshot class.
-    pub fn runs_snapshotter(&self) -> bool {
-        self.pods.iter().any(|pod| runs(pod, "snapshotter"))
-    }
-
-    /// Whether a CSI driver is to be expected, though none may have registered yet.
-    pub fn runs_csi_provisioner(&self) -> bool {
-        self.pods.iter().any(|pod| runs(pod, "csi-provisioner"))
-    }
-
-    pub(crate) fn runs_snapshot_controller(&self) -> bool {
-        self.pods.iter().any(|pod| runs(pod, "snapshot-controller"))
-    }
-
     pub(crate) fn claim_size(&self) -> Size {
         self.size.unwrap_or(DEFAULT_SIZE)
     }
@@ -81,8 +74,8 @@ impl Subject {
         self.declared.get(&capability) == Some(&false)
     }
 
-    pub(crate) fn driver(&self, class: &Class) -> Option<&Object> {
-        self.drivers.iter().find(|driver| driver.name() == class.provisioner())
+    pub(crate) fn driver(&self, class: &Class) -> Option<&Arc<CSIDriver>> {
+        self.drivers.iter().find(|driver| driver.name() == class.provisioner)
     }
 
     /// A CSIDriver object is optional, but a node plugin always registers.
@@ -91,20 +84,20 @@ impl Subject {
             || self.nodes.iter().any(|node| self.registration(class, node).is_some())
     }
 
-    pub(crate) fn snapshot_class(&self, class: &Class) -> Option<&Object> {
-        self.snapshot_classes.iter().find(|each| each.field("/driver") == class.provisioner())
+    pub(crate) fn snapshot_class(&self, class: &Class) -> Option<&Arc<VolumeSnapshotClass>> {
+        self.snapshot_classes.iter().find(|each| each.driver == class.provisioner)
     }
 
     /// The entry for the class's driver in a node's CSINode.
-    pub(crate) fn registration(&self, class: &Class, node: &Object) -> Option<&Value> {
+    pub(crate) fn registration(&self, class: &Class, node: &Node) -> Option<&CSINodeDriver> {
         let csi_node = self.csi_nodes.iter().find(|each| each.name() == node.name())?;
-        items(&csi_node.value["spec"]["drivers"]).find(|entry| entry["name"] == class.provisioner())
+        csi_node.spec.drivers.iter().find(|entry| entry.name == class.provisioner)
     }
 
     /// The nodes on which a test pod could use a volume of `class`.
-    pub(crate) fn usable_nodes(&self, class: &Class) -> Vec<&Object> {
-        let mut nodes: Vec<_> = self.nodes.iter().filter(|node| takes_pods(node)).collect();
-        nodes.retain(|node| class.allows(node));
+    pub(crate) fn usable_nodes(&self, class: &Class) -> Vec<&Node> {
+        let mut nodes: Vec<_> = self.nodes.iter().map(|node| &**node).collect();
+        nodes.retain(|node| takes_pods(node) && class.allows(node));
         if nodes.iter().any(|node| self.registration(class, node).is_some()) {
             nodes.retain(|node| self.registration(class, node).is_some());
         }
@@ -112,58 +105,8 @@ impl Subject {
     }
 }
 
-/// Whether a pod has a container that is named after `sidecar`, or whose image is.
-pub(crate) fn runs(pod: &Object, sidecar: &str) -> bool {
-    pod.containers().flat_map(|container| [&container["name"], &container["image"]]).any(|text| {
-        text.as_str().and_then(|text| text.rsplit('/').next()).is_some_and(|t| t.contains(sidecar))
-    })
-}
-
-fn takes_pods(node: &Object) -> bool {
-    let spec = &node.value["spec"];
-    spec["unschedulable"] != true
-        && node.value["metadata"]["labels"]["kubernetes.io/os"] != "windows"
-        && items(&spec["taints"]).all(|taint| taint["effect"] == "PreferNoSchedule")
-}
-
-/// A StorageClass.
-#[derive(Clone, Debug)]
-pub(crate) struct Class(pub Object);
-
-impl Class {
-    pub fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    pub fn provisioner(&self) -> &str {
-        self.0.field("/provisioner")
-    }
-
-    pub fn waits_for_consumer(&self) -> bool {
-        self.0.field("/volumeBindingMode") == "WaitForFirstConsumer"
-    }
-
-    pub fn reclaim_policy(&self) -> &str {
-        self.0.text("/reclaimPolicy").unwrap_or("Delete")
-    }
-
-    pub fn retains(&self) -> bool {
-        self.reclaim_policy() == "Retain"
-    }
-
-    pub fn allows_expansion(&self) -> bool {
-        self.0.value["allowVolumeExpansion"] == true
-    }
-
-    fn allows(&self, node: &Object) -> bool {
-        let labels = &node.value["metadata"]["labels"];
-        let mut terms = items(&self.0.value["allowedTopologies"]);
-        terms.len() == 0
-            || terms.any(|term| {
-                items(&term["matchLabelExpressions"]).all(|rule| {
-                    let actual = &labels[rule["key"].as_str().unwrap_or_default()];
-                    items(&rule["values"]).any(|value| value == actual)
-                })
-            })
-    }
+fn takes_pods(node: &Node) -> bool {
+    node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true))
+        && node.label("kubernetes.io/os") != Some("windows")
+        && node.taints().iter().all(|taint| taint.effect == "PreferNoSchedule")
 }

@@ -4,21 +4,22 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use pvcheck_model::image::{ImageRef, Recipe};
+use pvcheck_host::Job;
+use pvcheck_host::command::Command;
+use pvcheck_host::engine::{Engine, TRANSFER, Which};
+use pvcheck_host::tools::Tool;
+use pvcheck_model::error::{Context, Error, Result};
+use pvcheck_model::image::{ImageRef, Pull, Recipe};
 use pvcheck_model::input::{InputError, read_text};
 use pvcheck_model::yaml;
 use serde_json::{Value, json};
 
-use super::node_image::Stock;
+use super::node_image::NodeImage;
 use super::{
-    AUDIT_FLAGS, AUDIT_POLICY, CALL_DEADLINE, CREATE_DEADLINE, Front, NO_REGISTRY,
-    NODE_STATUS_INTERVAL, Site, blame_config, mirrors, read_config,
+    AUDIT_FLAGS, AUDIT_POLICY, CALL_DEADLINE, CREATE_DEADLINE, ClusterTool, Handle, NO_REGISTRY,
+    NODE_STATUS_INTERVAL, blame_config, mirrors, read_config,
 };
-use crate::command::Command;
-use crate::engine::{Engine, TRANSFER, Which};
-use crate::images::Pull;
-use crate::tools::Tool;
-use crate::{ClusterRequest, Context, Error, Job, Result};
+use crate::{ClusterRequest, ContainerSpec};
 
 const SERVERS: &str = "server:*";
 const ALL_NODES: &str = "server:*;agent:*";
@@ -40,28 +41,30 @@ pub(crate) struct K3d {
     pull: Pull,
 }
 
-impl Front for K3d {
+impl ClusterTool for K3d {
     const TOOL: Tool = Tool::K3d;
     const CLUSTER_LABEL: &str = "k3d.cluster";
     const ROLE_LABELS: [&str; 2] = ["k3d.role=server", "k3d.role=agent"];
+
+    const NODE_IMAGE: NodeImage = NodeImage::K3s;
 
     fn find_engine(job: &Job) -> Result<Engine> {
         // k3d speaks Docker's API, so only Docker's client is sure to see the same engine.
         Engine::first_of(&["docker"], job)
     }
 
-    fn plan(request: &ClusterRequest) -> Result<Self> {
-        let (file, pull) = (request.spec.config.clone(), request.images.pull());
+    fn plan(spec: &ContainerSpec, request: &ClusterRequest) -> Result<Self> {
+        let (file, pull) = (spec.config.clone(), request.images.pull());
         let theirs = file
             .as_deref()
             .map(|file| read_config(file, "Simple"))
             .transpose()?
             .unwrap_or_default();
-        let image =
-            Stock::K3s.asked_by(&request.spec)?.or(theirs["image"].as_str().map(String::from));
+        let image = NodeImage::K3s.asked_by(spec)?.or(theirs["image"].as_str().map(String::from));
 
         let audit = AUDIT_FLAGS.map(|(flag, value)| format!("--kube-apiserver-arg={flag}={value}"));
-        // The first two take long to start, and until metrics-server has, no namespace can be deleted.
+        // The first two take long to start, and until metrics-server has, no namespace can be
+        // deleted.
         let disabled = ["traefik", "metrics-server"].into_iter();
         let disabled = disabled.chain((!request.test_bundled).then_some("local-storage"));
         let for_servers = audit.into_iter().chain(disabled.map(|part| format!("--disable={part}")));
@@ -74,10 +77,10 @@ impl Front for K3d {
                 for_all.push(format!("--pause-image={}", pause_recipe().name));
                 Some(json!({"mirrors": {"*": endpoints(NO_REGISTRY)}}))
             }
-            Pull::Auto if request.spec.mirrors.is_empty() => None,
+            Pull::Auto if spec.nodes.mirrors.is_empty() => None,
             Pull::Auto => {
                 let mut registries = their_registries(&theirs, file.as_deref())?;
-                for (registry, url) in mirrors(request)? {
+                for (registry, url) in mirrors(spec)? {
                     registries["mirrors"][registry] = endpoints(&url);
                 }
                 Some(registries)
@@ -85,11 +88,11 @@ impl Front for K3d {
         };
         let for_all = for_all.into_iter().map(|argument| (argument, ALL_NODES));
         Ok(Self {
-            image: image.map_or_else(|| Stock::K3s.default_image(), Ok)?,
+            image: image.map_or_else(|| NodeImage::K3s.default_image(), Ok)?,
             agents: theirs["agents"]
                 .as_u64()
                 .unwrap_or(0)
-                .saturating_add(request.spec.workers.into()),
+                .saturating_add(spec.nodes.workers.into()),
             load_balancer: (theirs["servers"].as_u64() > Some(1) || theirs["ports"][0].is_object())
                 && theirs["options"]["k3d"]["disableLoadbalancer"] != true,
             arguments: for_servers.map(|argument| (argument, SERVERS)).chain(for_all).collect(),
@@ -99,12 +102,12 @@ impl Front for K3d {
         })
     }
 
-    fn engine_images(&self, site: &Site, job: &Job) -> Result<Vec<String>> {
+    fn engine_images(&self, handle: &Handle, job: &Job) -> Result<Vec<String>> {
         let mut images = vec![self.image.clone()];
         if self.pull == Pull::Never {
-            images.push(helper_image("K3D_IMAGE_TOOLS", "tools", site, job)?);
+            images.push(helper_image("K3D_IMAGE_TOOLS", "tools", handle, job)?);
             if self.load_balancer {
-                images.push(helper_image("K3D_IMAGE_LOADBALANCER", "proxy", site, job)?);
+                images.push(helper_image("K3D_IMAGE_LOADBALANCER", "proxy", handle, job)?);
             }
         }
         Ok(images)
@@ -114,11 +117,11 @@ impl Front for K3d {
         (self.pull == Pull::Never).then(pause_recipe).into_iter().collect()
     }
 
-    fn create(&self, site: &Site, job: &Job) -> Result<()> {
-        let policy = site.folder.write("audit-policy.yaml", crate::audit_policy())?;
+    fn create(&self, handle: &Handle, job: &Job) -> Result<()> {
+        let policy = handle.folder.write("audit-policy.yaml", crate::audit_policy())?;
         let policy = policy.to_string_lossy().replace('@', r"\@");
-        let mut create = k3d(site, CREATE_DEADLINE)
-            .args(["cluster", "create", &site.name(), "--image", &self.image])
+        let mut create = k3d(handle, CREATE_DEADLINE)
+            .args(["cluster", "create", &handle.name(), "--image", &self.image])
             .arg(format!("--agents={}", self.agents))
             .arg(format!("--no-lb={}", !self.load_balancer))
             // The default is to listen on every address.
@@ -136,37 +139,37 @@ impl Front for K3d {
             create = create.arg("--config").arg(file);
         }
         if let Some(registries) = &self.registries {
-            let file = site.folder.write("registries.yaml", yaml::to_string(registries))?;
+            let file = handle.folder.write("registries.yaml", yaml::to_string(registries))?;
             create = create.arg("--registry-config").arg(file);
         }
         let created = create.with_progress("k3d").run(job);
         created.map_err(|error| blame_config(error, self.file.as_deref(), &BAD_CONFIG))?;
         let kubeconfig =
-            k3d(site, CALL_DEADLINE).args(["kubeconfig", "get", &site.name()]).run(job)?;
-        site.folder.write("kubeconfig", kubeconfig)?;
+            k3d(handle, CALL_DEADLINE).args(["kubeconfig", "get", &handle.name()]).run(job)?;
+        handle.folder.write("kubeconfig", kubeconfig)?;
 
         // k3s says that it is up before its API server is ready and its containerd has started.
-        for server in site.containers::<Self>(Some(Self::ROLE_LABELS[0]), Which::All, job)? {
+        for server in handle.containers::<Self>(Some(Self::ROLE_LABELS[0]), Which::All, job)? {
             until_it_succeeds(
-                &site.engine.command(["exec", &server, "kubectl", "get", "--raw=/readyz"]),
+                &handle.engine.command(["exec", &server, "kubectl", "get", "--raw=/readyz"]),
                 job,
             )?;
-            until_it_succeeds(&site.engine.command(["exec", &server, "ctr", "version"]), job)?;
+            until_it_succeeds(&handle.engine.command(["exec", &server, "ctr", "version"]), job)?;
         }
         Ok(())
     }
 
-    fn load(site: &Site, archive: &Path, job: &Job) -> Result<()> {
+    fn load(handle: &Handle, archive: &Path, job: &Job) -> Result<()> {
         // The default mode hides errors.
-        let import = k3d(site, TRANSFER).args(["image", "import", "--mode=direct", "--cluster"]);
-        import.arg(site.name()).arg(archive).run(job).map(drop)
+        let import = k3d(handle, TRANSFER).args(["image", "import", "--mode=direct", "--cluster"]);
+        import.arg(handle.name()).arg(archive).run(job).map(drop)
     }
 
-    fn export_logs(site: &Site, folder: &Path, job: &Job) -> Result<()> {
-        for node in site.containers::<Self>(None, Which::All, job)? {
-            site.engine.save_log(&node, &folder.join(format!("{node}.log")), job)?;
+    fn export_logs(handle: &Handle, folder: &Path, job: &Job) -> Result<()> {
+        for node in handle.containers::<Self>(None, Which::All, job)? {
+            handle.engine.save_log(&node, &folder.join(format!("{node}.log")), job)?;
             let log = format!("{node}:/var/lib/rancher/k3s/agent/containerd/containerd.log");
-            let copy = site
+            let copy = handle
                 .engine
                 .command(["cp", &log])
                 .arg(folder.join(format!("{node}-containerd.log")));
@@ -176,23 +179,25 @@ impl Front for K3d {
         Ok(())
     }
 
-    fn delete(site: &Site, job: &Job) -> Result<()> {
-        let name = site.name();
-        let deleted = k3d(site, CALL_DEADLINE).args(["cluster", "delete", &name]).run(job);
-        // k3d finds a cluster by its nodes, so it misses these two if it was stopped before it made any.
+    fn delete(handle: &Handle, job: &Job) -> Result<()> {
+        let name = handle.name();
+        let deleted = k3d(handle, CALL_DEADLINE).args(["cluster", "delete", &name]).run(job);
+        // k3d finds a cluster by its nodes, so it misses these two if it was stopped before it made
+        // any.
         for (kind, name) in
             [("network", format!("k3d-{name}")), ("volume", format!("k3d-{name}-images"))]
         {
-            let _ = site.engine.command([kind, "rm", &name]).run(job);
+            let _ = handle.engine.command([kind, "rm", &name]).run(job);
         }
         deleted.map(drop)
     }
 }
 
-fn k3d(site: &Site, deadline: Duration) -> Command {
+fn k3d(handle: &Handle, deadline: Duration) -> Command {
     // k3d leaves files in both of these folders.
-    let folder = site.folder.path();
-    site.command(deadline)
+    let folder = handle.folder.path();
+    handle
+        .command(deadline)
         .env("XDG_CONFIG_HOME", folder)
         .env("TMPDIR", folder)
         .env("LOG_COLORS", "false")
@@ -212,18 +217,19 @@ fn pause_recipe() -> Recipe {
 }
 
 /// The name of one of k3d's own images, worked out as k3d does.
-fn helper_image(variable: &str, helper: &str, site: &Site, job: &Job) -> Result<String> {
+fn helper_image(variable: &str, helper: &str, handle: &Handle, job: &Job) -> Result<String> {
     let set = |variable| std::env::var(variable).ok().filter(|value| !value.is_empty());
     if let Some(image) = set(variable) {
         return Ok(image);
     }
-    let printed = k3d(site, CALL_DEADLINE).arg("version").run(job)?;
+    let printed = k3d(handle, CALL_DEADLINE).arg("version").run(job)?;
     let own = printed.split_whitespace().nth(2).and_then(|version| version.strip_prefix('v'));
     let tag = set("K3D_HELPER_IMAGE_TAG").unwrap_or_else(|| own.unwrap_or("latest").to_owned());
     Ok(format!("ghcr.io/k3d-io/k3d-{helper}:{tag}"))
 }
 
-/// The `registries.yaml` that the user's config holds or names. Our flag replaces it, so ours repeats it.
+/// The `registries.yaml` that the user's config holds or names. Our flag replaces it, so ours
+/// repeats it.
 fn their_registries(config: &Value, file: Option<&Path>) -> Result<Value> {
     let (text, file) = match (config["registries"]["config"].as_str(), file) {
         (Some(text), Some(file)) if text.contains('\n') => (text.to_owned(), file),
@@ -260,11 +266,11 @@ fn until_it_succeeds(command: &Command, job: &Job) -> Result<()> {
 mod tests {
     use std::sync::Arc;
 
+    use pvcheck_host::cache::Cache;
+    use pvcheck_host::tools::Tools;
+    use pvcheck_images::{ImageOptions, Images};
+
     use super::*;
-    use crate::ClusterSpec;
-    use crate::cache::Cache;
-    use crate::images::{ImageOptions, Images};
-    use crate::tools::Tools;
 
     fn plan(config: &str, test_bundled: bool) -> Result<K3d> {
         let folder = tempfile::tempdir().unwrap();
@@ -272,12 +278,15 @@ mod tests {
         std::fs::write(&file, config).unwrap();
         let options = ImageOptions::new(Tools::new(Cache::at(folder.path()).unwrap()));
         let mirrors = [("docker.io".to_owned(), "m.test".to_owned())].into();
-        K3d::plan(&ClusterRequest {
-            spec: ClusterSpec { config: Some(file), workers: 1, mirrors, ..ClusterSpec::default() },
-            images: Arc::new(Images::new(options, &Job::default()).unwrap()),
-            preload: Vec::new(),
-            test_bundled,
-        })
+        let nodes = crate::NodeSpec { kubernetes: None, workers: 1, mirrors };
+        K3d::plan(
+            &ContainerSpec { nodes, image: None, config: Some(file) },
+            &ClusterRequest {
+                images: Arc::new(Images::new(options, &Job::default()).unwrap()),
+                preload: Vec::new(),
+                test_bundled,
+            },
+        )
     }
 
     #[test]
@@ -302,8 +311,7 @@ mod tests {
 
     #[test]
     fn a_kind_config_is_refused() {
-        assert!(
-            matches!(plan("kind: Cluster", false), Err(Error::Usage(it)) if it.contains("kind: Simple"))
-        );
+        let refused = plan("kind: Cluster", false);
+assert!(matches!(refused, Err(Error::Usage(it)) if it.contains("kind: Simple")));
     }
 }

@@ -3,16 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use pvcheck_host::Job;
+use pvcheck_host::command::Command;
+use pvcheck_host::engine::{Engine, TRANSFER};
+use pvcheck_host::tools::Tool;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::image::Pull;
 use pvcheck_model::input::InputError;
 
 use super::kind_config::Config;
-use super::node_image::Stock;
-use super::{CALL_DEADLINE, CREATE_DEADLINE, Front, Site, blame_config, mirrors, read_config};
-use crate::command::Command;
-use crate::engine::{Engine, TRANSFER};
-use crate::images::Pull;
-use crate::tools::Tool;
-use crate::{ClusterRequest, Error, Job, Result};
+use super::node_image::NodeImage;
+use super::{
+    CALL_DEADLINE, CREATE_DEADLINE, ClusterTool, Handle, blame_config, mirrors, read_config,
+};
+use crate::{ClusterRequest, ContainerSpec};
 
 /// What kind prints when it refuses a config.
 const BAD_CONFIG: [&str; 5] = [
@@ -30,28 +34,30 @@ pub(crate) struct Kind {
     images: Vec<String>,
 }
 
-impl Front for Kind {
+impl ClusterTool for Kind {
     const TOOL: Tool = Tool::Kind;
     const CLUSTER_LABEL: &str = "io.x-k8s.kind.cluster";
     const ROLE_LABELS: [&str; 2] =
         ["io.x-k8s.kind.role=control-plane", "io.x-k8s.kind.role=worker"];
 
+    const NODE_IMAGE: NodeImage = NodeImage::Kind;
+
     fn find_engine(job: &Job) -> Result<Engine> {
         Engine::find(job)
     }
 
-    fn plan(request: &ClusterRequest) -> Result<Self> {
-        let file = request.spec.config.clone();
+    fn plan(spec: &ContainerSpec, request: &ClusterRequest) -> Result<Self> {
+        let file = spec.config.clone();
         let refuse = |cause| misshapen(file.as_deref(), cause);
         let theirs = file.as_deref().map(|file| read_config(file, "Cluster")).transpose()?;
-        let mut config = Config::new(theirs, request.spec.workers).map_err(refuse)?;
-        let asked = Stock::Kind.asked_by(&request.spec)?;
-        let images = config.set_images(asked.as_deref(), &Stock::Kind.default_image()?);
+        let mut config = Config::new(theirs, spec.nodes.workers).map_err(refuse)?;
+        let asked = NodeImage::Kind.asked_by(spec)?;
+        let images = config.set_images(asked.as_deref(), &NodeImage::Kind.default_image()?);
         if !request.test_bundled {
             config.leave_out_bundled_storage();
         }
         match request.images.pull() {
-            Pull::Auto => config.use_mirrors(&mirrors(request)?),
+            Pull::Auto => config.use_mirrors(&mirrors(spec)?),
             Pull::Never if config.control_planes() > 1 => {
                 Err("with several control-plane nodes kind \
                 pulls a load balancer, which `--pull never` forbids"
@@ -63,41 +69,42 @@ impl Front for Kind {
         Ok(Self { config, file, images: images.into_iter().collect() })
     }
 
-    fn engine_images(&self, _: &Site, _: &Job) -> Result<Vec<String>> {
+    fn engine_images(&self, _: &Handle, _: &Job) -> Result<Vec<String>> {
         Ok(self.images.clone())
     }
 
-    fn create(&self, site: &Site, job: &Job) -> Result<()> {
-        let rendered = self.config.render(&site.folder.path().join("node"));
+    fn create(&self, handle: &Handle, job: &Job) -> Result<()> {
+        let rendered = self.config.render(&handle.folder.path().join("node"));
         let (files, config) = rendered.map_err(|cause| misshapen(self.file.as_deref(), cause))?;
         for (path, text) in files {
-            site.folder.write(&format!("node/{path}"), text)?;
+            handle.folder.write(&format!("node/{path}"), text)?;
         }
         // The nodes of a failed start are retained for their logs.
-        let create = kind(site, ["create", "cluster"], CREATE_DEADLINE).arg("--retain");
-        let create = create.arg("--config").arg(site.folder.write("kind.yaml", config)?);
+        let create = kind(handle, ["create", "cluster"], CREATE_DEADLINE).arg("--retain");
+        let create = create.arg("--config").arg(handle.folder.write("kind.yaml", config)?);
         let created =
-            create.arg("--kubeconfig").arg(site.kubeconfig()).with_progress("kind").run(job);
+            create.arg("--kubeconfig").arg(handle.kubeconfig()).with_progress("kind").run(job);
         created.map(drop).map_err(|error| blame_config(error, self.file.as_deref(), &BAD_CONFIG))
     }
 
-    fn load(site: &Site, archive: &Path, job: &Job) -> Result<()> {
-        kind(site, ["load", "image-archive"], TRANSFER).arg(archive).run(job).map(drop)
+    fn load(handle: &Handle, archive: &Path, job: &Job) -> Result<()> {
+        kind(handle, ["load", "image-archive"], TRANSFER).arg(archive).run(job).map(drop)
     }
 
-    fn export_logs(site: &Site, folder: &Path, job: &Job) -> Result<()> {
-        kind(site, ["export", "logs"], CALL_DEADLINE).arg(folder).run(job).map(drop)
+    fn export_logs(handle: &Handle, folder: &Path, job: &Job) -> Result<()> {
+        kind(handle, ["export", "logs"], CALL_DEADLINE).arg(folder).run(job).map(drop)
     }
 
-    fn delete(site: &Site, job: &Job) -> Result<()> {
-        kind(site, ["delete", "cluster"], CALL_DEADLINE).run(job).map(drop)
+    fn delete(handle: &Handle, job: &Job) -> Result<()> {
+        kind(handle, ["delete", "cluster"], CALL_DEADLINE).run(job).map(drop)
     }
 }
 
-fn kind(site: &Site, action: [&str; 2], deadline: Duration) -> Command {
+fn kind(handle: &Handle, action: [&str; 2], deadline: Duration) -> Command {
     // Left to itself, kind takes the first client that is installed, even if its engine is down.
-    let command = site.command(deadline).env("KIND_EXPERIMENTAL_PROVIDER", site.engine.client());
-    command.args(action).args(["--name", &site.name()])
+    let command =
+        handle.command(deadline).env("KIND_EXPERIMENTAL_PROVIDER", handle.engine.client());
+    command.args(action).args(["--name", &handle.name()])
 }
 
 fn misshapen(file: Option<&Path>, cause: String) -> Error {

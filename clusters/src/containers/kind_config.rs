@@ -42,11 +42,14 @@ impl Config {
             // kind lets pods onto the first node only while it is the only one.
             let untainted =
                 json!({"kind": "InitConfiguration", "nodeRegistration": {"taints": []}});
-            list(first, PATCHES)?.insert(0, yaml::to_string(&untainted).into());
+            list(first, PATCHES)?.insert(0, yaml::to_config(&untainted).into());
         }
         nodes.extend((0..workers).map(|_| json!({"role": "worker"})));
-        let kubelet = json!({"kind": "KubeletConfiguration", "nodeStatusUpdateFrequency": NODE_STATUS_INTERVAL});
-        list(&mut document, PATCHES)?.insert(0, yaml::to_string(&kubelet).into());
+        let kubelet = json!({
+            "kind": "KubeletConfiguration",
+            "nodeStatusUpdateFrequency": NODE_STATUS_INTERVAL,
+        });
+        list(&mut document, PATCHES)?.insert(0, yaml::to_config(&kubelet).into());
         let mut config = Self { document, files: BTreeMap::new() };
         config.turn_on_audit()?;
         Ok(config)
@@ -72,7 +75,7 @@ impl Config {
         // kubectl refuses to apply an empty file.
         let metadata = json!({"name": "pvcheck-no-bundled-storage", "namespace": "kube-system"});
         let nothing = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
-        self.files.insert(BUNDLED_STORAGE.to_owned(), yaml::to_string(&nothing));
+        self.files.insert(BUNDLED_STORAGE.to_owned(), yaml::to_config(&nothing));
     }
 
     pub fn use_mirrors(&mut self, mirrors: &[(String, String)]) -> Outcome {
@@ -90,13 +93,18 @@ impl Config {
         )
     }
 
-    /// The files to write below `folder`, by relative path, and the config that mounts them from there.
+    /// The files to write below `folder`, by relative path, and the config that mounts them from
+    /// there.
     pub fn render(&self, folder: &Path) -> Outcome<(BTreeMap<&str, &str>, String)> {
         let mut document = self.document.clone();
         for node in list(&mut document, "nodes")? {
             list(node, "extraMounts")?.extend(self.files.keys().map(|path| {
                 let on_host = folder.join(path.trim_start_matches('/'));
-                json!({"hostPath": on_host.to_string_lossy(), "containerPath": path, "readOnly": true})
+                json!({
+                    "hostPath": on_host.to_string_lossy(),
+                    "containerPath": path,
+                    "readOnly": true,
+                })
             }));
         }
         let files =
@@ -116,12 +124,14 @@ impl Config {
             let mut volumes =
                 api_server_volumes(node).or(cluster_volumes.clone()).unwrap_or_default();
             volumes.extend([
-                json!({"name": "pvcheck-policy", "hostPath": AUDIT_POLICY, "mountPath": AUDIT_POLICY,
+                json!({"name": "pvcheck-policy", "hostPath": AUDIT_POLICY,
+                    "mountPath": AUDIT_POLICY,
                        "readOnly": true, "pathType": "File"}),
                 json!({"name": "pvcheck-audit", "hostPath": AUDIT_FOLDER, "mountPath": AUDIT_FOLDER,
                        "pathType": "DirectoryOrCreate"}),
             ]);
-            // kind skips a patch for another `apiVersion` without a word, but converts one that has none.
+            // kind skips a patch for another `apiVersion` without a word, but converts one that has
+            // none.
             let patch = json!({
                 "kind": "ClusterConfiguration",
                 "apiServer": {"extraArgs": BTreeMap::from(AUDIT_FLAGS), "extraVolumes": volumes},
@@ -190,7 +200,8 @@ mod tests {
     fn the_users_settings_survive() {
         let theirs = parse(
             "kind: Cluster\nfeatureGates: {A: true}\n\
-             kubeadmConfigPatches: ['{kind: ClusterConfiguration, apiServer: {extraVolumes: [{name: theirs}]}}']\n\
+             kubeadmConfigPatches: ['{kind: ClusterConfiguration, apiServer: {extraVolumes: \
+             [{name: theirs}]}}']\n\
              nodes: [{image: own, extraMounts: [{hostPath: /a}]}, {role: worker}]",
         );
         let mut config = Config::new(Some(theirs), 1).unwrap();

@@ -7,10 +7,15 @@ mod kind_config;
 mod node_image;
 mod supply;
 
-use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use pvcheck_host::Job;
+use pvcheck_host::command::Command;
+use pvcheck_host::engine::{Engine, Which};
+use pvcheck_host::locked_folder::LockedFolder;
+use pvcheck_host::tools::{Tool, Tools};
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::image::Recipe;
 use pvcheck_model::input::{InputError, read_text};
 use serde::{Deserialize, Serialize};
@@ -19,11 +24,8 @@ use serde_json::Value;
 use self::cluster::ContainerCluster;
 pub(crate) use self::k3d::K3d;
 pub(crate) use self::kind::Kind;
-use crate::command::Command;
-use crate::engine::{Engine, Which};
-use crate::owned::Owned;
-use crate::tools::{Tool, Tools};
-use crate::{Cluster, ClusterRequest, Context, Error, Job, Provider, Result};
+use crate::containers::node_image::NodeImage;
+use crate::{Cluster, ClusterRequest, ContainerSpec, Requirements};
 
 /// Where the API server finds its policy and writes its log, inside a node.
 const AUDIT_POLICY: &str = "/etc/pvcheck/audit-policy.yaml";
@@ -50,37 +52,40 @@ const RECORDS: &str = "clusters";
 const RECORD_FILE: &str = "engine.json";
 
 /// A program that makes clusters out of containers.
-pub(crate) trait Front: Sized + Send + Sync + 'static {
+pub(crate) trait ClusterTool: Sized + Send + Sync + 'static {
     const TOOL: Tool;
     /// The container label that holds the cluster's name.
     const CLUSTER_LABEL: &str;
     /// The container labels of control-plane nodes and of workers.
     const ROLE_LABELS: [&str; 2];
 
+    /// Who publishes its stock node image.
+    const NODE_IMAGE: NodeImage;
+
     fn find_engine(job: &Job) -> Result<Engine>;
     /// Reads and checks the user's settings. It starts nothing.
-    fn plan(request: &ClusterRequest) -> Result<Self>;
+    fn plan(spec: &ContainerSpec, request: &ClusterRequest) -> Result<Self>;
     /// The images that the engine has to hold.
-    fn engine_images(&self, site: &Site, job: &Job) -> Result<Vec<String>>;
+    fn engine_images(&self, handle: &Handle, job: &Job) -> Result<Vec<String>>;
     /// The images that the nodes need for themselves.
     fn node_recipes(&self) -> Vec<Recipe> {
         Vec::new()
     }
     /// Returns once the API server and the nodes' runtimes answer, and the kubeconfig is written.
-    fn create(&self, site: &Site, job: &Job) -> Result<()>;
-    fn load(site: &Site, archive: &Path, job: &Job) -> Result<()>;
-    fn export_logs(site: &Site, folder: &Path, job: &Job) -> Result<()>;
-    fn delete(site: &Site, job: &Job) -> Result<()>;
+    fn create(&self, handle: &Handle, job: &Job) -> Result<()>;
+    fn load(handle: &Handle, archive: &Path, job: &Job) -> Result<()>;
+    fn export_logs(handle: &Handle, folder: &Path, job: &Job) -> Result<()>;
+    fn delete(handle: &Handle, job: &Job) -> Result<()>;
 }
 
-/// One cluster's place: its engine, the program that manages it, and its folder and name.
-pub(crate) struct Site {
+/// The means to manage one cluster: its engine, its tool, and the folder that gives it its name.
+pub(crate) struct Handle {
     engine: Engine,
     program: PathBuf,
-    folder: Owned,
+    folder: LockedFolder,
 }
 
-impl Site {
+impl Handle {
     fn name(&self) -> String {
         self.folder.name()
     }
@@ -94,25 +99,25 @@ impl Site {
         Command::new(&self.program, deadline).env("KUBECONFIG", self.kubeconfig())
     }
 
-    fn containers<F: Front>(
+    fn containers<T: ClusterTool>(
         &self,
         role: Option<&str>,
         which: Which,
         job: &Job,
     ) -> Result<Vec<String>> {
-        let cluster = format!("{}={}", F::CLUSTER_LABEL, self.name());
+        let cluster = format!("{}={}", T::CLUSTER_LABEL, self.name());
         self.engine.containers(&Vec::from_iter(role.into_iter().chain([&*cluster])), which, job)
     }
 
     /// Removes the cluster, and only then its record, so that `clean` can try again.
-    fn remove<F: Front>(&self, job: &Job) -> Result<()> {
+    fn remove<T: ClusterTool>(&self, job: &Job) -> Result<()> {
         // What the engine still has decides whether this worked.
-        let _ = F::delete(self, job);
+        let _ = T::delete(self, job);
         // After an interrupted start there may be containers that the program does not recognise.
-        let left = self.containers::<F>(None, Which::All, job)?;
+        let left = self.containers::<T>(None, Which::All, job)?;
         if !left.is_empty() {
             self.engine.command(["rm", "--force", "--volumes"]).args(left).run(job)?;
-            F::delete(self, job)?;
+            T::delete(self, job)?;
         }
         self.folder.remove()
     }
@@ -120,92 +125,86 @@ impl Site {
 
 /// The engine that a cluster was made on.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct EngineRecord {
     client: String,
     id: Option<String>,
 }
 
-/// The provider that works through the program `F`.
-pub(crate) struct Containers<F> {
-    tools: Tools,
-    front: PhantomData<F>,
+fn records(tools: &Tools) -> PathBuf {
+    tools.cache().root().join(RECORDS)
 }
 
-impl<F: Front> Containers<F> {
-    pub fn new(tools: Tools) -> Self {
-        Self { tools, front: PhantomData }
-    }
-
-    fn records(&self) -> PathBuf {
-        self.tools.cache().root().join(RECORDS)
-    }
-
-    fn prefix() -> String {
-        format!("pvcheck-{}-", F::TOOL)
-    }
-
-    /// Removes an abandoned cluster, and describes it unless it is on another engine.
-    fn remove(&self, folder: Owned, job: &Job) -> Result<Option<String>> {
-        let cluster = format!("the {} cluster {}", F::TOOL, folder.name());
-        let record = std::fs::read(folder.path().join(RECORD_FILE)).ok();
-        let Some(record) = record.and_then(|json| serde_json::from_slice::<Record>(&json).ok())
-        else {
-            // The record is written before anything is made.
-            return folder
-                .remove()
-                .map(|()| Some(format!("the folder {}", folder.path().display())));
-        };
-        let forget = format!("if that engine is gone for good, delete {}", folder.path().display());
-        let engine = Engine::first_of(&[&record.client], job);
-        job.check()?;
-        let engine = engine
-            .map_err(|e| format!("{e}; {forget}"))
-            .cannot(format_args!("remove {cluster}"))?;
-        if record.id.is_some() && engine.id(job) != record.id {
-            job.step(format!("leaving {cluster}, which is on another engine; {forget}"));
-            return Ok(None);
-        }
-        Site { engine, program: self.tools.get(F::TOOL, job)?, folder }.remove::<F>(job)?;
-        Ok(Some(cluster))
-    }
+fn prefix<T: ClusterTool>() -> String {
+    format!("pvcheck-{}-", T::TOOL)
 }
 
-impl<F: Front> Provider for Containers<F> {
-    fn create(&self, request: &ClusterRequest, logs: &Path, job: &Job) -> Result<Box<dyn Cluster>> {
-        let spec = &request.spec;
-        if spec.kubeconfig.is_some() || spec.context.is_some() || spec.audit_log.is_some() {
-            return Err(Error::Usage(format!(
-                "a kubeconfig, context or audit log is for an existing cluster, not for {}",
-                F::TOOL
-            )));
-        }
-        let front = F::plan(request)?;
-        let engine = F::find_engine(job).map_err(|error| match error {
-            Error::Environment(cause) => Error::Environment(format!(
-                "{cause}\n{} needs one: start Docker, or on Linux use `--cluster local`",
-                F::TOOL
-            )),
-            other => other,
-        })?;
-        let program = self.tools.get(F::TOOL, job)?;
-        let site =
-            Site { engine, program, folder: Owned::create(&self.records(), &Self::prefix())? };
-        let mut cluster = ContainerCluster::<F>::new(site, request.images.clone());
-        let started = cluster.start(&front, &request.preload, job);
-        if started.is_err() && job.check().is_ok() {
-            // The first failure is the one to report.
-            let _ = cluster.export_logs(logs, job);
-        }
-        started.map(|()| Box::new(cluster) as _)
+/// Removes an abandoned cluster, and describes it unless it is on another engine.
+fn remove<T: ClusterTool>(
+    folder: LockedFolder,
+    tools: &Tools,
+    job: &Job,
+) -> Result<Option<String>> {
+    let cluster = format!("the {} cluster {}", T::TOOL, folder.name());
+    let record = std::fs::read(folder.path().join(RECORD_FILE)).ok();
+    let Some(record) = record.and_then(|json| serde_json::from_slice::<EngineRecord>(&json).ok())
+    else {
+        // The record is written before anything is made.
+        return folder.remove().map(|()| Some(format!("the folder {}", folder.path().display())));
+    };
+    let forget = format!("if that engine is gone for good, delete {}", folder.path().display());
+    let engine = Engine::first_of(&[&record.client], job);
+    job.check()?;
+    let engine =
+        engine.map_err(|e| format!("{e}; {forget}")).cannot(format_args!("remove {cluster}"))?;
+    if record.id.is_some() && engine.id(job) != record.id {
+        job.step(format!("leaving {cluster}, which is on another engine; {forget}"));
+        return Ok(None);
     }
+    Handle { engine, program: tools.get(T::TOOL, job)?, folder }.remove::<T>(job)?;
+    Ok(Some(cluster))
+}
 
-    fn clean(&self, job: &Job) -> Result<Vec<String>> {
-        let abandoned = Owned::abandoned(&self.records(), &Self::prefix());
-        // One cluster that will not go must not save the others.
-        let removals: Vec<_> =
-            abandoned.into_iter().map(|folder| self.remove(folder, job)).collect();
-        removals.into_iter().filter_map(Result::transpose).collect()
+pub(crate) fn requirements<T: ClusterTool>(job: &Job) -> Requirements {
+    let engine = T::find_engine(job).map(|engine| engine.client().to_owned());
+    Requirements { host: ("engine", engine), tools: vec![T::TOOL] }
+}
+
+pub(crate) fn check<T: ClusterTool>(spec: &ContainerSpec) -> Result<()> {
+    T::NODE_IMAGE.asked_by(spec).map(drop)
+}
+
+pub(crate) fn create<T: ClusterTool>(
+    spec: &ContainerSpec,
+    request: &ClusterRequest,
+    logs: &Path,
+    job: &Job,
+) -> Result<Box<dyn Cluster>> {
+    let (tool, tools) = (T::plan(spec, request)?, request.images.tools());
+    let engine = T::find_engine(job).map_err(|error| match error {
+        Error::Environment(cause) => Error::Environment(format!(
+            "{cause}\n{} needs one: start Docker, or on Linux use `--cluster local`",
+            T::TOOL
+        )),
+        other => other,
+    })?;
+    let program = tools.get(T::TOOL, job)?;
+    let handle =
+        Handle { engine, program, folder: LockedFolder::create(&records(tools), &prefix::<T>())? };
+    let mut cluster = ContainerCluster::<T>::new(handle, request.images.clone());
+    let started = cluster.start(&tool, &request.preload, job);
+    if started.is_err() && job.check().is_ok() {
+        // The first failure is the one to report.
+        let _ = cluster.export_logs(logs, job);
     }
+    started.map(|()| Box::new(cluster) as _)
+}
+
+pub(crate) fn clean<T: ClusterTool>(tools: &Tools, job: &Job) -> Result<Vec<String>> {
+    let abandoned = LockedFolder::abandoned(&records(tools), &prefix::<T>());
+    // Every cluster is tried, even after one could not be removed.
+    let removals: Vec<_> =
+        abandoned.into_iter().map(|folder| remove::<T>(folder, tools, job)).collect();
+    removals.into_iter().filter_map(Result::transpose).collect()
 }
 
 /// Reads a user's config file, which must hold one mapping of this `kind`.
@@ -234,8 +233,8 @@ fn blame_config(error: Error, config: Option<&Path>, signs: &[&str]) -> Error {
 }
 
 /// Each registry with its mirror's URL, checked so that both can go into a node's config.
-fn mirrors(request: &ClusterRequest) -> Result<Vec<(String, String)>> {
-    let checked = request.spec.mirrors.iter().map(|(registry, mirror)| {
+fn mirrors(spec: &ContainerSpec) -> Result<Vec<(String, String)>> {
+    let checked = spec.nodes.mirrors.iter().map(|(registry, mirror)| {
         let url = if mirror.contains("://") { mirror.clone() } else { format!("https://{mirror}") };
         let is_host =
             registry.parse::<ureq::http::uri::Authority>().is_ok() && !registry.starts_with('.');

@@ -1,9 +1,11 @@
 //! Which node image a cluster runs.
 
+use pvcheck_host::tools::KubernetesRelease;
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::image::ImageRef;
+use pvcheck_model::version::KubernetesVersion;
 
-use crate::tools::KubernetesVersion;
-use crate::{ClusterSpec, Error, ProviderKind, Result};
+use crate::ContainerSpec;
 
 /// For each minor version of Kubernetes 1, a patch release that both kind and k3s publish.
 const PATCHES: [(u32, u32); 11] = [
@@ -20,55 +22,39 @@ const PATCHES: [(u32, u32); 11] = [
     (36, 1),
 ];
 
-impl ClusterSpec {
-    /// Refuses a version or a node image that `provider` could not run on any machine.
-    pub fn check_version(&self, provider: ProviderKind) -> Result<()> {
-        match (provider, &self.kubernetes) {
-            // kind takes every version that the local cluster does.
-            (ProviderKind::Auto | ProviderKind::Kind, _) => Stock::Kind.asked_by(self).map(drop),
-            (ProviderKind::K3d, _) => Stock::K3s.asked_by(self).map(drop),
-            (ProviderKind::Local, Some(version)) => version.parse::<KubernetesVersion>().map(drop),
-            (ProviderKind::Local | ProviderKind::Existing, _) => Ok(()),
-        }
-    }
-}
-
 /// Who publishes the stock image.
 #[derive(Clone, Copy)]
-pub(super) enum Stock {
+pub(crate) enum NodeImage {
     Kind,
     K3s,
 }
 
-impl Stock {
+impl NodeImage {
     /// The image that `spec` asks for, if it names an image or a version.
-    pub fn asked_by(self, spec: &ClusterSpec) -> Result<Option<String>> {
-        match (&spec.image, &spec.kubernetes) {
+    pub fn asked_by(self, spec: &ContainerSpec) -> Result<Option<String>> {
+        match (&spec.image, &spec.nodes.kubernetes) {
             (Some(image), _) => {
                 image.parse::<ImageRef>().map(|_| Some(image.clone())).map_err(Error::Usage)
             }
-            (None, version) => version.as_deref().map(|version| self.image(version)).transpose(),
+            (None, version) => version.as_ref().map(|version| self.image(version)).transpose(),
         }
     }
 
-    /// The default is the same Kubernetes as on the local provider, whatever kind or k3d would pick.
+    /// The default is the same Kubernetes as on the local provider, whatever kind or k3d would
+    /// pick.
     pub fn default_image(self) -> Result<String> {
-        self.image(&KubernetesVersion::default().to_string())
+        self.image(&KubernetesRelease::default().to_string().parse().map_err(Error::Usage)?)
     }
 
-    fn image(self, version: &str) -> Result<String> {
-        let (release, build) = match version.split_once("+k3s").or(version.split_once("-k3s")) {
-            Some((release, build)) => (release, Some(build)),
-            None => (version, None),
-        };
-        let numbers: Result<Vec<u32>, _> =
-            release.strip_prefix('v').unwrap_or(release).split('.').map(str::parse).collect();
-        let (minor, patch) = match (numbers.as_deref(), build.map(str::parse::<u32>)) {
-            (Ok(&[1, minor, patch]), None | Some(Ok(_))) => (minor, patch),
-            (Ok(&[1, minor]), None) if minor >= PATCHES[0].0 => (
-                minor,
-                PATCHES.iter().find(|(known, _)| *known == minor).map_or(0, |(_, patch)| *patch),
-            ),
+    fn image(self, version: &KubernetesVersion) -> Result<String> {
+        let build =
+            version.suffix.as_ref().map(|suffix| suffix.strip_prefix("k3s")?.parse::<u32>().ok());
+        let minor = version.minor;
+        let patch = match (version.major, version.patch, build) {
+            (1, Some(patch), None | Some(Some(_))) => patch,
+            (1, None, None) if minor >= PATCHES[0].0 => {
+                PATCHES.iter().find(|(known, _)| *known == minor).map_or(0, |(_, patch)| *patch)
+            }
             _ => {
                 return Err(Error::Usage(format!(
                     "Kubernetes `{version}` has no node image; write a version from 1.{} on, \
@@ -77,15 +63,16 @@ impl Stock {
                 )));
             }
         };
-        match (self, build) {
+        match (self, build.flatten()) {
             (Self::Kind, None) => Ok(format!("docker.io/kindest/node:v1.{minor}.{patch}")),
             (Self::Kind, Some(_)) => {
                 Err(Error::Usage(format!("`{version}` is a k3s release; use `--cluster k3d`")))
             }
             // A tag cannot hold a plus sign.
-            (Self::K3s, _) => {
-                Ok(format!("docker.io/rancher/k3s:v1.{minor}.{patch}-k3s{}", build.unwrap_or("1")))
-            }
+            (Self::K3s, _) => Ok(format!(
+                "docker.io/rancher/k3s:v1.{minor}.{patch}-k3s{}",
+                build.flatten().unwrap_or(1)
+            )),
         }
     }
 }
@@ -94,25 +81,34 @@ impl Stock {
 mod tests {
     use super::*;
 
+    fn image_for(stock: NodeImage, version: &str) -> Result<String> {
+        stock.image(&version.parse().map_err(Error::Usage)?)
+    }
+
     #[test]
     fn versions_become_stock_images() {
         for (stock, version, image) in [
-            (Stock::Kind, "1.30", "kindest/node:v1.30.13"),
-            (Stock::Kind, "v1.21.1", "kindest/node:v1.21.1"),
-            (Stock::Kind, "1.40", "kindest/node:v1.40.0"),
-            (Stock::K3s, "1.34", "rancher/k3s:v1.34.3-k3s1"),
-            (Stock::K3s, "v1.29.3+k3s2", "rancher/k3s:v1.29.3-k3s2"),
-            (Stock::K3s, "v1.29.3-k3s1", "rancher/k3s:v1.29.3-k3s1"),
+            (NodeImage::Kind, "1.30", "kindest/node:v1.30.13"),
+            (NodeImage::Kind, "v1.21.1", "kindest/node:v1.21.1"),
+            (NodeImage::Kind, "1.40", "kindest/node:v1.40.0"),
+            (NodeImage::K3s, "1.34", "rancher/k3s:v1.34.3-k3s1"),
+            (NodeImage::K3s, "v1.29.3+k3s2", "rancher/k3s:v1.29.3-k3s2"),
+            (NodeImage::K3s, "v1.29.3-k3s1", "rancher/k3s:v1.29.3-k3s1"),
         ] {
-            assert_eq!(stock.image(version).unwrap(), format!("docker.io/{image}"));
+            assert_eq!(image_for(stock, version).unwrap(), format!("docker.io/{image}"));
         }
     }
 
     #[test]
     fn what_names_no_image_is_refused() {
         for version in ["", "latest", "1.3", "2.0.0", "1.34+k3s1", "v1.34.3+k3s", "1.34.3.1"] {
-            assert!(matches!(Stock::K3s.image(version), Err(Error::Usage(_))), "{version}");
+            assert!(
+                matches!(image_for(NodeImage::K3s, version), Err(Error::Usage(_))),
+                "{version}"
+            );
         }
-        assert!(Stock::Kind.image("v1.29.3+k3s1").unwrap_err().to_string().contains("k3d"));
+        assert!(
+            image_for(NodeImage::Kind, "v1.29.3+k3s1").unwrap_err().to_string().contains("k3d")
+        );
     }
 }

@@ -3,21 +3,23 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+use pvcheck_host::Job;
+use pvcheck_images::{Image, Images, go_architecture};
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::image::{ImageRef, Recipe};
+use pvcheck_model::sync::lock;
 use tempfile::NamedTempFile;
 
-use super::{Front, Site};
-use crate::images::{Image, Images, go_architecture, locked};
-use crate::{Context, Error, Job, Result};
+use super::{ClusterTool, Handle};
 
 pub(super) struct Supply {
     images: Arc<Images>,
     /// The names that need nothing more from us.
-    settled: Mutex<BTreeSet<ImageRef>>,
+    supplied: Mutex<BTreeSet<ImageRef>>,
 }
 
 /// Images on their way to the nodes.
-pub(super) struct Parcel {
+pub(super) struct Batch {
     names: Vec<ImageRef>,
     /// Absent where the nodes pull them all.
     archive: Option<NamedTempFile>,
@@ -25,7 +27,7 @@ pub(super) struct Parcel {
 
 impl Supply {
     pub fn new(images: Arc<Images>) -> Self {
-        Self { images, settled: Mutex::default() }
+        Self { images, supplied: Mutex::default() }
     }
 
     /// Packs `recipes` and those of `wanted` that can be had. A manifest may name an image that
@@ -34,9 +36,9 @@ impl Supply {
         &self,
         wanted: &[ImageRef],
         recipes: &[Recipe],
-        site: &Site,
+        handle: &Handle,
         job: &Job,
-    ) -> Result<Parcel> {
+    ) -> Result<Batch> {
         let outcomes: Vec<_> = std::thread::scope(|scope| {
             let threads: Vec<_> =
                 wanted.iter().map(|name| scope.spawn(|| self.ours(name, job))).collect();
@@ -49,33 +51,44 @@ impl Supply {
         for recipe in recipes {
             images.push(self.images.assemble(recipe, job)?);
         }
-        Parcel::of(names, &images, site)
+        Batch::of(names, &images, handle)
     }
 
-    pub fn deliver<F: Front>(
+    pub fn deliver<T: ClusterTool>(
         &self,
-        parcel: Parcel,
-        site: &Site,
+        batch: Batch,
+        handle: &Handle,
         node: &str,
         job: &Job,
     ) -> Result<()> {
-        if let Some(archive) = &parcel.archive {
-            check_processor(site, node, job)?;
+        if let Some(archive) = &batch.archive {
+            check_processor(handle, node, job)?;
             job.step("loading images into the nodes");
-            F::load(site, archive.path(), job)?;
+            T::load(handle, archive.path(), job)?;
         }
-        locked(&self.settled).extend(parcel.names);
+        lock(&self.supplied).extend(batch.names);
         Ok(())
     }
 
-    pub fn one<F: Front>(&self, name: &ImageRef, site: &Site, node: &str, job: &Job) -> Result<()> {
-        if locked(&self.settled).contains(name) {
+    pub fn one<T: ClusterTool>(
+        &self,
+        name: &ImageRef,
+        handle: &Handle,
+        node: &str,
+        job: &Job,
+    ) -> Result<()> {
+        if lock(&self.supplied).contains(name) {
             return Ok(());
         }
         let not_ours = self.images.left_to_node(name, job)
-            || !self.images.overrides(name) && node_has(site, node, name, job)?;
+            || !self.images.overrides(name) && node_has(handle, node, name, job)?;
         let image = (!not_ours).then(|| self.images.resolve(name, job)).transpose()?;
-        self.deliver::<F>(Parcel::of(vec![name.clone()], image.as_slice(), site)?, site, node, job)
+        self.deliver::<T>(
+            Batch::of(vec![name.clone()], image.as_slice(), handle)?,
+            handle,
+            node,
+            job,
+        )
     }
 
     /// The image, unless the nodes pull it themselves.
@@ -84,12 +97,12 @@ impl Supply {
     }
 }
 
-impl Parcel {
-    fn of(names: Vec<ImageRef>, images: &[Arc<Image>], site: &Site) -> Result<Self> {
+impl Batch {
+    fn of(names: Vec<ImageRef>, images: &[Arc<Image>], handle: &Handle) -> Result<Self> {
         if images.is_empty() {
             return Ok(Self { names, archive: None });
         }
-        let archive = NamedTempFile::with_suffix_in(".tar", site.folder.path());
+        let archive = NamedTempFile::with_suffix_in(".tar", handle.folder.path());
         let archive = archive.cannot("make an image archive")?;
         Image::write_all(&Vec::from_iter(images.iter().map(Arc::as_ref)), archive.as_file())?;
         Ok(Self { names, archive: Some(archive) })
@@ -97,8 +110,8 @@ impl Parcel {
 }
 
 /// Node images come with some images already in them, such as the bundled provisioner's.
-fn node_has(site: &Site, node: &str, name: &ImageRef, job: &Job) -> Result<bool> {
-    let list = site.engine.command([
+fn node_has(handle: &Handle, node: &str, name: &ImageRef, job: &Job) -> Result<bool> {
+    let list = handle.engine.command([
         "exec",
         node,
         "ctr",
@@ -111,13 +124,14 @@ fn node_has(site: &Site, node: &str, name: &ImageRef, job: &Job) -> Result<bool>
 }
 
 /// Images are made for this machine's processor, which a remote or emulated engine may not share.
-fn check_processor(site: &Site, node: &str, job: &Job) -> Result<()> {
-    let printed = site.engine.command(["exec", node, "uname", "-m"]).run(job)?;
+fn check_processor(handle: &Handle, node: &str, job: &Job) -> Result<()> {
+    let printed = handle.engine.command(["exec", node, "uname", "-m"]).run(job)?;
     let [theirs, ours] = [printed.trim(), std::env::consts::ARCH].map(go_architecture);
     if theirs == ours {
         return Ok(());
     }
     Err(Error::Environment(format!(
-        "the nodes run on {theirs}, but this pvcheck makes images for {ours}; use a build for {theirs}"
+        "the nodes run on {theirs}, but this pvcheck makes images for {ours}; use a build for \
+         {theirs}"
     )))
 }

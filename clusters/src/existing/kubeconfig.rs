@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::input::{closest, read_text};
 use serde_json::{Value, json};
-
-use crate::{Context, Error, Result};
 
 /// The settings of a cluster or a user that name a file, relative to the kubeconfig.
 const PATHS: [&str; 5] =

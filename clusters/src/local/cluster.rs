@@ -6,12 +6,20 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use pvcheck_host::Job;
+use pvcheck_host::command::shell_word;
+use pvcheck_host::locked_folder::LockedFolder;
+use pvcheck_host::tail::Tail;
+use pvcheck_host::tools::KubernetesRelease;
+use pvcheck_images::Images;
+use pvcheck_images::mirror::Mirror;
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::image::{ImageRef, Recipe};
+use pvcheck_model::sync::lock;
 
-use super::audit::AuditLog;
 use super::components::{self, SANDBOX_IMAGE};
 use super::folder::{Folder, is_held};
 use super::layout::{
@@ -20,12 +28,9 @@ use super::layout::{
 use super::node::Action;
 use super::pki::Authority;
 use super::privilege::Launcher;
-use super::{poll, side_by_side};
-use crate::command::shell_word;
-use crate::images::Images;
-use crate::images::mirror::Mirror;
-use crate::tools::KubernetesVersion;
-use crate::{Cluster, Context, Error, Job, Result};
+use super::{in_parallel, poll};
+use crate::Cluster;
+use crate::local::layout::AUDIT_LOG;
 
 const START_DEADLINE: Duration = Duration::from_secs(3 * 60);
 const PULL_DEADLINE: Duration = Duration::from_secs(10 * 60);
@@ -33,14 +38,14 @@ const STOP_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct LocalCluster {
     folder: Folder,
-    owner: File,
+    owner: LockedFolder,
     launcher: Launcher,
     kubeconfig: PathBuf,
     images: Arc<Images>,
     mirror: Mutex<Option<Mirror>>,
     supplied: Mutex<BTreeSet<ImageRef>>,
     /// Whether the cluster was kept or destroyed, so that dropping it has nothing to do.
-    settled: AtomicBool,
+    released: AtomicBool,
 }
 
 impl LocalCluster {
@@ -55,7 +60,7 @@ impl LocalCluster {
             images,
             mirror: Mutex::default(),
             supplied: Mutex::default(),
-            settled: AtomicBool::new(false),
+            released: AtomicBool::new(false),
         })
     }
 
@@ -63,7 +68,7 @@ impl LocalCluster {
     pub fn start(
         &self,
         manifest: &Manifest,
-        version: KubernetesVersion,
+        version: KubernetesRelease,
         preload: &[ImageRef],
         job: &Job,
     ) -> Result<()> {
@@ -81,12 +86,12 @@ impl LocalCluster {
         let listener = self.folder.with_socket(MIRROR_SOCKET, UnixListener::bind);
         let mirror =
             Mirror::serve(listener.cannot("serve images")?, self.images.clone(), job.clone())?;
-        *self.mirror.lock().unwrap_or_else(PoisonError::into_inner) = Some(mirror);
+        *lock(&self.mirror) = Some(mirror);
 
         // Cut short, this could leave a supervisor that starts after its folder was removed.
         self.launcher.run(Action::Start, Some(&self.folder), &job.uncancellable())?;
         let tasks = preload.iter().map(Some).chain([None]);
-        side_by_side(tasks, job, |task, job| match task {
+        in_parallel(tasks, job, |task, job| match task {
             // An image may never run. If it does, the pod's own pull meets the same failure.
             Some(image) => self.supply(image, job).or_else(|_| job.check()),
             None => {
@@ -133,7 +138,7 @@ impl Cluster for LocalCluster {
     }
 
     fn supply(&self, image: &ImageRef, job: &Job) -> Result<()> {
-        let supplied = || self.supplied.lock().unwrap_or_else(PoisonError::into_inner);
+        let supplied = || lock(&self.supplied);
         if !supplied().contains(image) {
             self.images.resolve(image, job)?;
             self.pull(image, job)?;
@@ -143,7 +148,10 @@ impl Cluster for LocalCluster {
     }
 
     fn audit_logs(&self) -> Result<Vec<Box<dyn Read + Send>>> {
-        Ok(vec![Box::new(AuditLog::open(&self.folder).cannot("open the audit log")?)])
+        let folder = self.folder.clone();
+        let log =
+            Tail::from_start(&folder.shared(AUDIT_LOG), move || folder.check_running().is_err());
+        Ok(vec![Box::new(log.cannot("open the audit log")?)])
     }
 
     fn check_health(&self) -> Result<()> {
@@ -163,24 +171,25 @@ impl Cluster for LocalCluster {
     fn keep(&self) -> Result<String> {
         self.check_health()?;
         write(&self.folder.keep_marker(), b"")?;
-        self.settled.store(true, Ordering::Relaxed);
+        self.released.store(true, Ordering::Relaxed);
         Ok(format!(
-            "export KUBECONFIG={}\nIt can run only the images that it has now. `pvcheck clean` removes it.",
+            "export KUBECONFIG={}\nIt can run only the images that it has now. `pvcheck clean` \
+             removes it.",
             shell_word(&self.kubeconfig.to_string_lossy())
         ))
     }
 
     fn destroy(&self, job: &Job) -> Result<()> {
-        self.settled.store(true, Ordering::Relaxed);
-        self.owner.unlock().cannot("release the node")?;
-        self.mirror.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.released.store(true, Ordering::Relaxed);
+        self.owner.release()?;
+        lock(&self.mirror).take();
         remove(&self.folder, || Ok(self.launcher.clone()), &job.uncancellable())
     }
 }
 
 impl Drop for LocalCluster {
     fn drop(&mut self) {
-        if !self.settled.load(Ordering::Relaxed) {
+        if !self.released.load(Ordering::Relaxed) {
             // What cannot be removed now is left for `clean`.
             let _ = self.destroy(&Job::default());
         }

@@ -2,6 +2,8 @@
 //!
 //! The programs run in the shared folder, so a bare file name is a file written here.
 
+use pvcheck_host::tools::KubernetesRelease;
+use pvcheck_model::error::Result;
 use serde_json::{Value, json};
 
 use super::layout::{
@@ -9,8 +11,7 @@ use super::layout::{
     POD_RANGE, PROGRAMS, REGISTRY_HOSTS, SERVICE_RANGE, shared,
 };
 use super::pki::{self, Authority, Identity};
-use crate::tools::KubernetesVersion;
-use crate::{Result, audit_policy};
+use crate::audit_policy;
 
 pub const SANDBOX_IMAGE: &str = "pvcheck.invalid/sandbox:1";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
@@ -21,28 +22,21 @@ pub const ADMIN_CERTIFICATE: &str = "admin.crt";
 pub const ADMIN_KEY: &str = "admin.key";
 
 /// A program that runs for as long as the node does.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Component {
     Etcd,
     Containerd,
-    ApiServer,
-    ControllerManager,
-    Scheduler,
+    KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
     Kubelet,
-    Proxy,
+    KubeProxy,
 }
 
 impl Component {
     pub fn program(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::Containerd => "containerd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-            Self::Kubelet => "kubelet",
-            Self::Proxy => "kube-proxy",
-        }
+        self.into()
     }
 
     pub fn arguments(self) -> Vec<String> {
@@ -50,14 +44,15 @@ impl Component {
             // With no port, not even a pod on the node's network reaches etcd.
             Self::Etcd => format!(
                 "--data-dir=/run/etcd --logger=zap --log-level=warn
-                --listen-client-urls=unix://{ETCD_SOCKET} --advertise-client-urls=unix://{ETCD_SOCKET}
+                --listen-client-urls=unix://{ETCD_SOCKET} \
+                --advertise-client-urls=unix://{ETCD_SOCKET}
                 --listen-peer-urls=unix://etcd:2380 --initial-advertise-peer-urls=unix://etcd:2380
                 --initial-cluster=default=unix://etcd:2380
                 --heartbeat-interval=20 --election-timeout=100"
             ),
             Self::Containerd => "--config=containerd.toml".into(),
             // The audit log's size is in megabytes, and is beyond reach so that it never rotates.
-            Self::ApiServer => format!(
+            Self::KubeApiserver => format!(
                 "--etcd-servers=unix://{etcd} --secure-port={API_PORT}
                 --advertise-address={NODE_ADDRESS} --service-cluster-ip-range={SERVICE_RANGE}
                 --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file={CA}
@@ -72,13 +67,13 @@ impl Component {
                 etcd = shared(ETCD_SOCKET),
             ),
             // The volume binder retries a lost update only at its next sync, 15 s away by default.
-            Self::ControllerManager => format!(
+            Self::KubeControllerManager => format!(
                 "--kubeconfig=controller-manager.kubeconfig --leader-elect=false --secure-port=0
                 --use-service-account-credentials --service-account-private-key-file=tokens.key
                 --root-ca-file={CA} --kube-api-qps=500 --kube-api-burst=1000
                 --pvclaimbinder-sync-period=2s"
             ),
-            Self::Scheduler => {
+            Self::KubeScheduler => {
                 "--kubeconfig=scheduler.kubeconfig --leader-elect=false --secure-port=0".into()
             }
             Self::Kubelet => format!(
@@ -86,7 +81,7 @@ impl Component {
                 shared("kubelet.json"),
                 shared("kubelet.kubeconfig"),
             ),
-            Self::Proxy => "--config=proxy.json".into(),
+            Self::KubeProxy => "--config=proxy.json".into(),
         };
         arguments.split_whitespace().map(str::to_owned).collect()
     }
@@ -96,7 +91,7 @@ impl Component {
 pub fn files(
     authority: &Authority,
     admin: &Identity,
-    version: KubernetesVersion,
+    version: KubernetesRelease,
 ) -> Result<Vec<(String, String)>> {
     let mut hosts =
         ["127.0.0.1", "localhost", "kubernetes", "kubernetes.default"].map(String::from).to_vec();
@@ -141,7 +136,7 @@ pub fn files(
     Ok(files.map(|(name, text)| (name.to_owned(), text)).into())
 }
 
-fn kubelet(version: KubernetesVersion) -> Value {
+fn kubelet(version: KubernetesRelease) -> Value {
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -167,7 +162,11 @@ fn kubelet(version: KubernetesVersion) -> Value {
         "featureGates": {"KubeletInUserNamespace": true},
         // The disk is the machine's, and how full it is says nothing about the provisioner.
         "imageGCHighThresholdPercent": 100,
-        "evictionHard": {"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%"},
+        "evictionHard": {
+            "nodefs.available": "0%",
+            "nodefs.inodesFree": "0%",
+            "imagefs.available": "0%",
+        },
         // Rotation could drop a flooding pod's lines before pvcheck has read them.
         "containerLogMaxSize": "256Mi",
         "serializeImagePulls": false,
@@ -177,7 +176,8 @@ fn kubelet(version: KubernetesVersion) -> Value {
         "kubeAPIBurst": 1000,
         // A mounted volume grows at its pod's next sync, a minute away by default.
         "syncFrequency": "3s",
-        // An attachable volume is mounted or detached only after the next status, 10 s away by default.
+        // An attachable volume is mounted or detached only after the next status, 10 s away by
+        // default.
         "nodeStatusUpdateFrequency": "500ms",
         "nodeStatusReportFrequency": "5m",
     });

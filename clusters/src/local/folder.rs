@@ -2,39 +2,29 @@
 
 use std::fs::{self, File, TryLockError};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+
+use pvcheck_host::locked_folder::{LockedFolder, OWNER_LOCK};
+use pvcheck_model::error::{Context, Error, Result};
 
 use super::layout::{FAILURE, LOGS};
-use crate::{Context, Error, Result};
 
 const PREFIX: &str = "pvcheck-local-";
-const OWNER_LOCK: &str = "owner.lock";
+
 const SUPERVISOR_LOCK: &str = "supervisor.lock";
-/// How long a new folder may be without its owner's lock.
-const SETUP_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Folder(PathBuf);
 
 impl Folder {
     /// Makes a private folder. The node runs for as long as the returned lock is held.
-    pub fn create() -> Result<(Self, File)> {
+    pub fn create() -> Result<(Self, LockedFolder)> {
         let making = format!("make a folder in {}", std::env::temp_dir().display());
-        let temporary = tempfile::Builder::new()
-            .prefix(PREFIX)
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir()
-            .cannot(&making)?;
-        let folder = Self(temporary.path().canonicalize().cannot(&making)?);
-        // The lock gets its name only once it is held, so that `clean` never finds it free.
-        let owner = tempfile::NamedTempFile::new_in(&folder.0).cannot(&making)?;
-        owner.as_file().lock().cannot(&making)?;
-        let owner = owner.persist(folder.0.join(OWNER_LOCK)).cannot(&making)?;
+        let owner =
+            LockedFolder::create(&std::env::temp_dir().canonicalize().cannot(&making)?, PREFIX)?;
+        let folder = Self(owner.path().to_owned());
         File::create(folder.0.join(SUPERVISOR_LOCK)).cannot(&making)?;
         fs::create_dir_all(folder.shared(LOGS)).cannot(&making)?;
-        let _ = temporary.keep();
         Ok((folder, owner))
     }
 
@@ -49,20 +39,13 @@ impl Folder {
         }
     }
 
-    /// This user's folders in `parent` whose run has ended.
-    pub fn abandoned(parent: &Path) -> Result<Vec<Self>> {
-        let reading = format!("read {}", parent.display());
-        let user = nix::unistd::geteuid().as_raw();
-        let entries = fs::read_dir(parent.canonicalize().cannot(&reading)?).cannot(&reading)?;
-        let folders = entries.flatten().filter_map(|entry| Self::open(&entry.path()).ok());
-        Ok(folders
-            .filter(|folder| {
-                let Ok(file) = fs::metadata(&folder.0) else { return false };
-                let age = file.modified().ok().and_then(|time| time.elapsed().ok());
-                let is_set_up = folder.0.join(OWNER_LOCK).exists() || age > Some(SETUP_TIME);
-                file.uid() == user && is_set_up && !folder.has_owner()
-            })
-            .collect())
+    /// This user's folders whose run has ended.
+    pub fn abandoned() -> Vec<Self> {
+        let parent = std::env::temp_dir().canonicalize().unwrap_or_default();
+        LockedFolder::abandoned(&parent, PREFIX)
+            .iter()
+            .map(|it| Self(it.path().to_owned()))
+            .collect()
     }
 
     pub fn path(&self) -> &Path {
@@ -132,26 +115,4 @@ pub fn is_held(lock: Option<&File>) -> bool {
         let _ = lock.unlock();
         held
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_node_folder_whose_lock_is_free_is_abandoned() {
-        let parent = tempfile::tempdir().unwrap();
-        let make = |name: &str| {
-            fs::create_dir(parent.path().join(name)).unwrap();
-            File::create(parent.path().join(name).join(OWNER_LOCK)).unwrap()
-        };
-        let live = make("pvcheck-local-live");
-        live.lock().unwrap();
-        make("pvcheck-local-dead");
-        make("other");
-        fs::create_dir(parent.path().join("pvcheck-local-new")).unwrap();
-        std::os::unix::fs::symlink("other", parent.path().join("pvcheck-local-link")).unwrap();
-        let abandoned = Folder::abandoned(parent.path()).unwrap();
-        assert_eq!(abandoned.iter().map(Folder::name).collect::<Vec<_>>(), ["pvcheck-local-dead"]);
-    }
 }

@@ -1,13 +1,12 @@
 //! One run's certificates. The authority's key is never written down.
 
 use base64::Engine;
+use pvcheck_model::error::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
 use serde_json::json;
-
-use crate::{Context, Result};
 
 const SIGNING: &str = "make the cluster's certificates";
 

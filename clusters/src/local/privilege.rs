@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use pvcheck_host::Job;
+use pvcheck_host::command::{Command, shell_word};
+use pvcheck_host::tools::Tools;
+use pvcheck_model::error::{Context, Error, Result};
+
 use super::folder::Folder;
 use super::node::{Action, NODE_COMMAND};
 use super::poll;
-use crate::command::{Command, shell_word};
-use crate::tools::Tools;
-use crate::{Context, Error, Job, Result};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const PASSWORD_DEADLINE: Duration = Duration::from_secs(5 * 60);
@@ -95,13 +97,14 @@ impl Launcher {
         }
     }
 
-    /// A failure of the action itself is an [`Error::Environment`], and sudo's is an [`Error::Command`].
+    /// A failure of the action itself is an [`Error::Environment`], and sudo's is an
+    /// [`Error::Command`].
     pub fn run(&self, action: Action, folder: Option<&Folder>, job: &Job) -> Result<()> {
         let command = match &self.sudo {
             Some(sudo) => Command::new(sudo, DEADLINE).arg("-n").arg(&self.program),
             None => Command::new(&self.program, DEADLINE),
         };
-        let command = command.args([NODE_COMMAND, action.name()]).args(folder.map(Folder::path));
+        let command = command.args([NODE_COMMAND, action.into()]).args(folder.map(Folder::path));
         command.run(job).map(drop).map_err(|error| match &error {
             Error::Command(failure) => match failure.output.split_once(super::node::FAILED) {
                 Some((_, cause)) => Error::Environment(cause.to_owned()),

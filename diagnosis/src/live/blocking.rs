@@ -1,24 +1,23 @@
 //! Whether a wait can still succeed and, once it has failed, why.
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::storage::v1::StorageClass;
 use pvcheck_model::evidence::Request;
 use pvcheck_model::finding::{Finding, Kind};
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::Account;
 use pvcheck_model::wait::{Stage, Wait};
 
 use super::Diagnosis;
 use super::callers::could_be_for_lock;
-use super::evidence::is_unreachable_webhook;
-use super::objects::{CLASS, POD};
+use super::intake::is_unreachable_webhook;
 use super::pods::Trouble;
-use super::program::Program;
 use super::refusals::Attempt;
-use super::table::{
-    FAILURES, FINAL_CODES, FINAL_KINDS, GRACE, NEEDS, PROVISIONING, RENEW_DEADLINE,
-};
+use super::table::{FAILURES, FINAL_CODES, FINAL_KINDS, GRACE, RENEW_DEADLINE};
 use super::traces::Symptom;
 use super::waits::Context;
-use crate::ledger::Ledger;
+use crate::finding_set::FindingSet;
+use crate::programs::{PROVISIONING, Program};
 use crate::rbac::request_of;
 
 /// How many findings explain one wait.
@@ -41,8 +40,8 @@ struct Obstacle {
 }
 
 impl Diagnosis {
-    /// What blocks this wait, by the documented tables, with the surest cause first. Each cause gets
-    /// a moment to clear, so the answer changes with `now` as well as with the evidence.
+    /// What blocks this wait, by the documented tables, with the surest cause first. Each cause
+    /// gets a moment to clear, so the answer changes with `now` as well as with the evidence.
     pub fn blocker(&mut self, wait: &Wait, now: Timestamp) -> Vec<Blocker> {
         let context = self.context(wait);
         let is_due = |obstacle: &Obstacle| {
@@ -81,7 +80,7 @@ impl Diagnosis {
 
     /// Drops repeats, gives each finding its advice, and keeps those that are not kept already.
     fn conclude(&mut self, findings: Vec<Finding>) -> Vec<Finding> {
-        let mut distinct = Ledger::default();
+        let mut distinct = FindingSet::default();
         for finding in findings {
             distinct.add(finding);
         }
@@ -117,7 +116,7 @@ impl Diagnosis {
         }
         let at_once = |finding| Obstacle { finding, since: context.wait.since, patience: GRACE };
         for trouble in self.troubles().filter(|trouble| self.trouble_blocks(context, trouble)) {
-            obstacles.extend(self.dying_words(&trouble).map(at_once));
+            obstacles.extend(self.fatal_denial(&trouble).map(at_once));
             obstacles.extend(trouble.is_final.then_some(trouble.finding).map(at_once));
         }
         if PROVISIONING.contains(&context.wait.stage) {
@@ -136,12 +135,8 @@ impl Diagnosis {
         if could_be_for_lock(permission) {
             return self.lock_blocks(context, attempt, program);
         }
-        let (program, spelled) = (program?, permission.to_string());
-        let is_needed = NEEDS.iter().any(|need| {
-            program.is(need.program)
-                && need.stages.contains(&stage)
-                && need.permissions.contains(&&*spelled)
-        });
+        let program = program?;
+        let is_needed = program.needs(permission, stage);
         if stage == Stage::Install {
             return (is_needed && self.fails_readiness(context, user)).then_some(GRACE);
         }
@@ -168,9 +163,7 @@ impl Diagnosis {
 
     /// Whether one of the awaited pods runs as this user, and its readiness probe answers no.
     fn fails_readiness(&self, context: &Context, user: &str) -> bool {
-        let mut pods =
-            self.objects.of_kind(POD).filter(|pod| self.owner(pod).as_deref() == Some(user));
-        pods.any(|pod| {
+        self.owned_pods().filter(|(_, owner)| owner == user).any(|(pod, _)| {
             let id = pod.reference();
             let mut warnings = self.traces.get(&id).into_iter().flat_map(|trace| &trace.warnings);
             context.concerns(&id)
@@ -205,7 +198,7 @@ impl Diagnosis {
             };
             return is_awaited.then_some(GRACE);
         }
-        let program = program.filter(|program| program.stages().contains(&context.wait.stage))?;
+        let program = program.filter(|program| program.works_in(context.wait.stage))?;
         // These programs use a lease for nothing else, whatever it is called.
         let is_its_lock = permission.resource == "leases"
             || context.driver.is_some_and(|driver| names.any(|lock| program.takes(lock, driver)));
@@ -237,18 +230,15 @@ impl Diagnosis {
         let name = finding.name.clone().unwrap_or_default();
         match finding.kind {
             Kind::RbacDenied => finding.user.is_none() || finding.namespace.is_none(),
-            Kind::MissingStorageClass => self.objects.named(CLASS, &name).is_some(),
+            Kind::MissingStorageClass => self.objects.any(&StorageClass::named(&name)).is_some(),
             Kind::MissingServiceAccount => {
                 let namespace = finding.namespace.clone().and_then(Option::<String>::from);
                 self.rbac.has_account(&Account { namespace: namespace.unwrap_or_default(), name })
             }
             // A pod that is ending gives its share back.
-            Kind::QuotaExceeded => self.objects.of_kind(POD).any(|pod| {
-                let will_end = pod.text("/metadata/deletionTimestamp").is_some()
-                    || matches!(pod.text("/spec/restartPolicy"), Some("Never" | "OnFailure"));
-                will_end
-                    && self.owner(pod).is_some()
-                    && matches!(pod.text("/status/phase"), Some("Pending" | "Running"))
+            Kind::QuotaExceeded => self.owned_pods().any(|(pod, _)| {
+                (pod.is_terminating() || pod.may_finish())
+                    && matches!(pod.phase(), "Pending" | "Running")
             }),
             _ => is_unreachable_webhook(finding),
         }
@@ -262,23 +252,25 @@ impl Diagnosis {
         }
         let is_helper = context.gave_name(&id.name);
         let does_the_work = |(program, user): (Program, String)| {
-            let has_twin = self.objects.of_kind(POD).any(|pod| {
-                let mut statuses = crate::rbac::items(&pod.value["status"]["containerStatuses"]);
-                self.owner(pod).as_ref() == Some(&user)
-                    && statuses.any(|status| {
-                        status["name"] == trouble.container
-                            && status["state"]["running"].is_object()
-                    })
+            let has_twin = self.owned_pods().any(|(pod, owner)| {
+                owner == user
+                    && pod
+                        .container_statuses()
+                        .any(|it| it.name == trouble.container && it.is_running())
             });
             !has_twin
-                && program.stages().contains(&context.wait.stage)
+                && program.works_in(context.wait.stage)
                 && self.depends_on(context, &user, program)
         };
-        is_helper || trouble.program.zip(self.owner(trouble.pod)).is_some_and(does_the_work)
+        is_helper
+            || trouble
+                .program
+                .zip(self.owned_user(trouble.pod.account()))
+                .is_some_and(does_the_work)
     }
 
     /// The denial with which a container's output ended, which is why it exited.
-    fn dying_words(&self, trouble: &Trouble) -> Option<Finding> {
+    fn fatal_denial(&self, trouble: &Trouble) -> Option<Finding> {
         let trace = self.traces.get(&trouble.pod.reference()).filter(|_| trouble.exits > 0)?;
         let last = trace.output.get(trouble.container)?.back()?.time;
         let symptom = trace

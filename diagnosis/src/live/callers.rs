@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvcheck_model::evidence::{AuditRecord, Decision, Permission, Request};
+use pvcheck_model::k8s::prelude::*;
 
-use super::program::{Program, binary_of};
+use crate::programs::Program;
 
 /// The most callers, and the most permissions and locks for each, that are remembered.
 const CALLERS: usize = 2000;
@@ -20,7 +21,9 @@ pub(super) struct Caller {
 
 impl Caller {
     pub fn of(record: &AuditRecord) -> Self {
-        let binary = binary_of(record.user_agent.as_deref().unwrap_or_default());
+        // client-go puts the binary's name first in its user agent.
+        let binary =
+            record.user_agent.text().chars().take_while(|c| !"/ ".contains(*c)).take(100).collect();
         Self { user: record.request.user.clone(), binary }
     }
 

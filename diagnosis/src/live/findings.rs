@@ -7,10 +7,10 @@ use pvcheck_model::finding::{Cause, Finding, Kind};
 
 use super::Diagnosis;
 use super::callers::could_be_for_lock;
-use super::evidence::FAILED_CREATE;
+use super::intake::FAILED_CREATE;
 use super::refusals::{Attempt, Refusal};
 use crate::advice::advise;
-use crate::ledger::Ledger;
+use crate::finding_set::FindingSet;
 use crate::rbac::Remedy;
 use crate::refusal::allowance;
 
@@ -31,7 +31,7 @@ enum Shared {
 #[derive(Debug, Default)]
 pub(super) struct Shown {
     refusals: BTreeSet<(String, Shared, bool)>,
-    others: Ledger,
+    others: FindingSet,
 }
 
 /// The refusals of one user that have one cause.
@@ -93,7 +93,7 @@ impl Diagnosis {
 
     /// The findings that are not refusals by the API server.
     fn others(&self) -> impl Iterator<Item = Finding> {
-        let mut all = Ledger::default();
+        let mut all = FindingSet::default();
         let troubles = self.troubles().filter(|trouble| trouble.is_worth_showing());
         let kept = self.reported.iter().chain(self.settled.iter()).cloned();
         for finding in
@@ -104,7 +104,8 @@ impl Diagnosis {
         all.into_findings().into_iter().map(|finding| self.advised(finding))
     }
 
-    /// Why workloads have no pods, for as long as they have none and nothing is about to change that.
+    /// Why workloads have no pods, for as long as they have none and nothing is about to change
+    /// that.
     fn refused_pods(&self) -> impl Iterator<Item = Finding> {
         let warnings = self.traces.iter().flat_map(|(_, trace)| &trace.warnings);
         warnings

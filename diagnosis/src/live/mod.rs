@@ -2,12 +2,11 @@
 
 mod blocking;
 mod callers;
-mod evidence;
 mod findings;
+mod intake;
 mod objects;
 mod permissions;
 mod pods;
-mod program;
 mod refusals;
 mod silent;
 mod suspects;
@@ -18,14 +17,20 @@ mod waits;
 use std::collections::{BTreeSet, VecDeque};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use pvcheck_model::evidence::AuditRecord;
 use pvcheck_model::image::ImageRef;
-use pvcheck_model::object::{Object, ObjectRef};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::k8s::{AnyObject, Inventory};
+use pvcheck_model::object::{Account, Object, ObjectRef};
 use pvcheck_model::variant::AllowedDenial;
 
 pub use self::blocking::Blocker;
-use crate::ledger::Ledger;
-use crate::rbac::{Rbac, account_of, identity};
+use crate::finding_set::FindingSet;
+use crate::rbac::{Rbac, account_of, identity, placed};
+
+/// How many objects of one kind are kept. The variant's pods and all claims have twice the room.
+const OBJECTS_PER_KIND: usize = 5000;
 
 /// Joins audit records, logs, events and objects into one finding for each cause.
 ///
@@ -34,7 +39,7 @@ use crate::rbac::{Rbac, account_of, identity};
 pub struct Diagnosis {
     allow: Vec<AllowedDenial>,
     rbac: Rbac,
-    objects: objects::Objects,
+    objects: Inventory,
     /// The user names of the variant's accounts.
     owned: BTreeSet<String>,
     /// The variant's Helm hooks.
@@ -45,15 +50,15 @@ pub struct Diagnosis {
     unplaced: VecDeque<AuditRecord>,
     traces: traces::Traces,
     /// The claims that a scenario means to be refused.
-    provoked: BTreeSet<ObjectRef>,
+    expected_refusals: BTreeSet<ObjectRef>,
     /// The images that nothing can supply.
     unavailable: BTreeSet<ImageRef>,
     /// The provisioner names that something has been seen to serve.
     served: BTreeSet<String>,
     /// Refusals that only a log or an event shows, such as a cloud's.
-    reported: Ledger,
+    reported: FindingSet,
     /// Every other finding that stands whatever happens next.
-    settled: Ledger,
+    settled: FindingSet,
     shown: findings::Shown,
     /// Whether a finding may have appeared since [`Self::take_new`] last looked.
     changed: bool,
@@ -74,7 +79,7 @@ impl Diagnosis {
     pub fn installed(&mut self, objects: &[Object]) {
         for object in objects {
             self.rbac.install(object);
-            self.objects.insert(object, true);
+            placed(object).typed().into_iter().for_each(|object| self.keep(object, true));
             self.owned.extend(account_of(object).map(|account| account.to_string()));
             self.hooks.extend(object.is_hook().then(|| identity(object)));
         }
@@ -94,8 +99,8 @@ impl Diagnosis {
     }
 
     /// Marks a claim as meant to be refused, so that what is said of it is no finding.
-    pub fn provoke(&mut self, object: &ObjectRef) {
-        self.provoked.insert(object.clone());
+    pub fn expect_refusal(&mut self, object: &ObjectRef) {
+        self.expected_refusals.insert(object.clone());
     }
 
     /// Makes a failed pull of this image final, whatever the kubelet says of it.
@@ -110,11 +115,23 @@ impl Diagnosis {
         self.objects.remove(id);
     }
 
-    /// The variant's account that a pod or workload runs as.
-    fn owner(&self, workload: &Object) -> Option<String> {
-        account_of(workload)
-            .map(|account| account.to_string())
-            .filter(|user| self.owned.contains(user))
+    fn keep(&mut self, object: AnyObject, has_priority: bool) {
+        let room = OBJECTS_PER_KIND * if has_priority { 2 } else { 1 };
+        if self.objects.of_kind(object.kind()).len() < room
+            || self.objects.any(&object.reference()).is_some()
+        {
+            self.objects.insert(object);
+        }
+    }
+
+    /// The user name of `account`, if it is one of the variant's.
+    fn owned_user(&self, account: Option<Account>) -> Option<String> {
+        account.map(|account| account.to_string()).filter(|user| self.owned.contains(user))
+    }
+
+    /// The variant's pods, each with the user that it runs as.
+    fn owned_pods(&self) -> impl Iterator<Item = (&Pod, String)> {
+        self.objects.all::<Pod>().filter_map(|pod| Some((pod, self.owned_user(pod.account())?)))
     }
 
     fn time(&mut self, time: Option<Timestamp>) -> Timestamp {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use pvcheck_model::evidence::Permission;
 use pvcheck_model::finding::Kind;
+use pvcheck_model::rbac::Rule;
 use pvcheck_model::record::AccountPermissions;
 
 use super::Diagnosis;
-use crate::rbac::{Rule, is_path};
 
 /// Whether `used` shows a need for `granted`, which may hold wildcards.
 fn needs(used: &Permission, granted: &Permission) -> bool {
@@ -26,7 +26,7 @@ impl Diagnosis {
             let mut used = self.callers.used(user);
             // Everyone may read `/version` and the discovery paths.
             used.retain(|used| {
-                !is_path(used) || granted.iter().any(|granted| needs(used, granted))
+                !used.is_path() || granted.iter().any(|granted| needs(used, granted))
             });
             let denied: BTreeSet<_> = (self.refusals.of(user))
                 .filter(|refusal| refusal.finding.kind == Kind::RbacDenied)

@@ -1,16 +1,15 @@
 //! Containers that keep exiting, and images that will not pull.
 
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use pvcheck_model::finding::{Excerpt, Finding, Kind, Scope};
-use pvcheck_model::object::{Object, ObjectRef};
-use serde_json::Value;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
 
 use super::Diagnosis;
-use super::objects::POD;
-use super::program::{Program, image_of};
 use super::table::FATAL_EXITS;
 use super::traces::note;
-use crate::ledger::one_line;
-use crate::rbac::items;
+use crate::finding_set::one_line;
+use crate::programs::Program;
 
 /// The reasons under which the kubelet holds a container back for its image.
 const PULL_FAILURES: [&str; 4] =
@@ -28,7 +27,7 @@ const FINAL_PULL_ERRORS: [&str; 7] = [
 
 /// A container of the variant's that is down now.
 pub(super) struct Trouble<'a> {
-    pub pod: &'a Object,
+    pub pod: &'a Pod,
     pub container: &'a str,
     pub program: Option<Program>,
     pub finding: Finding,
@@ -45,17 +44,10 @@ impl Trouble<'_> {
     }
 }
 
-fn statuses(pod: &Object) -> impl Iterator<Item = &Value> {
-    ["initContainerStatuses", "containerStatuses"]
-        .into_iter()
-        .flat_map(|list| items(&pod.value["status"][list]))
-}
-
 /// The kubelet's reason and message for a container that waits for its image.
-fn failed_pull(status: &Value) -> Option<String> {
-    let waiting = &status["state"]["waiting"];
-    let reason = waiting["reason"].as_str().filter(|reason| PULL_FAILURES.contains(reason))?;
-    Some(one_line(&format!("{reason}: {}", waiting["message"].as_str().unwrap_or_default())))
+fn failed_pull(status: &ContainerStatus) -> Option<String> {
+    let (reason, message) = (status.waiting_reason(), status.waiting()?.message.text());
+    PULL_FAILURES.contains(&reason).then(|| one_line(&format!("{reason}: {message}")))
 }
 
 fn is_final_pull_error(text: &str) -> bool {
@@ -65,7 +57,7 @@ fn is_final_pull_error(text: &str) -> bool {
 
 /// Whether `id` is the workload itself, or has a name that the workload would give what it makes.
 pub(super) fn belongs_to(id: &ObjectRef, workload: &ObjectRef) -> bool {
-    let is_made = matches!(&*id.kind, POD | "ReplicaSet" | "Job")
+    let is_made = matches!(&*id.kind, "Pod" | "ReplicaSet" | "Job")
         && id.namespace == workload.namespace
         && id.name.strip_prefix(&workload.name).is_some_and(|rest| rest.starts_with('-'));
     is_made || id == workload
@@ -74,24 +66,24 @@ pub(super) fn belongs_to(id: &ObjectRef, workload: &ObjectRef) -> bool {
 impl Diagnosis {
     /// The variant's containers that are down now.
     pub(super) fn troubles(&self) -> impl Iterator<Item = Trouble<'_>> {
-        self.objects
-            .of_kind(POD)
-            .filter(|pod| {
-                self.owner(pod).is_some() && pod.text("/metadata/deletionTimestamp").is_none()
-            })
-            .flat_map(|pod| statuses(pod).filter_map(|status| self.trouble(pod, status)))
+        let pods = self.owned_pods().filter(|(pod, _)| !pod.is_terminating());
+        pods.flat_map(|(pod, _)| self.troubles_of(pod))
     }
 
-    fn trouble<'a>(&self, pod: &'a Object, status: &'a Value) -> Option<Trouble<'a>> {
-        let container = status["name"].as_str()?;
-        let spec = pod.containers().find(|spec| spec["name"] == container)?;
+    fn troubles_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = Trouble<'a>> {
+        pod.container_statuses().filter_map(|status| self.trouble(pod, status))
+    }
+
+    fn trouble<'a>(&self, pod: &'a Pod, status: &'a ContainerStatus) -> Option<Trouble<'a>> {
+        let container = &*status.name;
+        let spec = pod.containers().find(|spec| spec.name == container)?;
         let (mut finding, exits, is_final) = match failed_pull(status) {
             Some(said) => {
                 let (finding, is_final) = self.pull_finding(pod, spec, said);
                 (finding, 0, is_final)
             }
             None => {
-                let (finding, exits) = self.crash_finding(pod, container, status)?;
+                let (finding, exits) = self.crash_finding(pod, status)?;
                 // A hook often fails until what it waits for is up, and Helm knows when to give up.
                 let is_hook = self.hooks.contains(&self.workload_of(&pod.reference()));
                 (finding, exits, exits >= FATAL_EXITS && !is_hook)
@@ -99,48 +91,38 @@ impl Diagnosis {
         };
         self.point_at_workload(&mut finding, &pod.reference());
         finding.namespace = pod.namespace().map(|namespace| Scope::Namespace(namespace.to_owned()));
-        let program = Program::named(image_of(spec));
+        let program = Program::of(spec);
         Some(Trouble { pod, container, program, finding, exits, is_final })
     }
 
-    fn crash_finding(
-        &self,
-        pod: &Object,
-        container: &str,
-        status: &Value,
-    ) -> Option<(Finding, u64)> {
-        let state = &status["state"];
-        let is_backing_off = state["waiting"]["reason"] == "CrashLoopBackOff";
-        let exit = match is_backing_off {
-            true => &status["lastState"]["terminated"],
-            false => &state["terminated"],
-        };
-        let code = exit["exitCode"].as_i64()?;
+    fn crash_finding(&self, pod: &Pod, status: &ContainerStatus) -> Option<(Finding, u64)> {
+        let container = &*status.name;
+        let is_backing_off = status.waiting_reason() == "CrashLoopBackOff";
+        let exit = if is_backing_off { status.last_terminated() } else { status.terminated() }?;
+        let code = exit.exit_code;
         let is_init =
-            items(&pod.value["status"]["initContainerStatuses"]).any(|init| init == status);
-        let may_finish =
-            is_init || matches!(pod.text("/spec/restartPolicy"), Some("Never" | "OnFailure"));
-        if code == 0 && may_finish && !is_backing_off {
+            pod.status.iter().any(|it| it.init_container_statuses.items().contains(status));
+        if code == 0 && (is_init || pod.may_finish()) && !is_backing_off {
             return None;
         }
-        let exits = status["restartCount"].as_u64().unwrap_or_default() + 1;
+        let exits = u64::from(status.restart_count.unsigned_abs()) + 1;
         let id = pod.reference();
         let output = self.traces.get(&id).and_then(|trace| trace.output.get(container));
         let mut evidence: Vec<_> = output.into_iter().flatten().cloned().collect();
         // A program that could not be started has no output, and the runtime says why.
-        let runtime = exit["message"].as_str().map(one_line);
+        let runtime = exit.message.as_deref().map(one_line);
         let last = match (runtime, evidence.last()) {
             (Some(said), _) => format!(": {said}"),
             (None, Some(line)) => format!("; its last output: {}", line.text),
             (None, None) => ", with no output".to_owned(),
         };
         let reason =
-            exit["reason"].as_str().filter(|reason| !matches!(*reason, "Error" | "Completed"));
+            exit.reason.as_deref().filter(|reason| !matches!(*reason, "Error" | "Completed"));
         let how = format!(
             "exit code {code}{}",
             reason.map(|reason| format!(", {reason}")).unwrap_or_default()
         );
-        let time = exit["finishedAt"].as_str().and_then(|time| time.parse().ok());
+        let time = exit.finished_at.as_ref().map(|time| time.0);
         evidence.push(Excerpt {
             origin: format!("status of {id}"),
             time,
@@ -156,9 +138,9 @@ impl Diagnosis {
         ))
     }
 
-    fn pull_finding(&self, pod: &Object, spec: &Value, said: String) -> (Finding, bool) {
+    fn pull_finding(&self, pod: &Pod, spec: &Container, said: String) -> (Finding, bool) {
         let id = pod.reference();
-        let image = spec["image"].as_str().unwrap_or_default();
+        let image = spec.image.text();
         // Once the kubelet backs off, its status no longer says what the registry answered.
         let warnings = self.traces.get(&id).into_iter().flat_map(|trace| &trace.warnings);
         let answer = warnings
@@ -185,27 +167,17 @@ impl Diagnosis {
     }
 
     /// Remembers why a pull failed, which the pod's status says only for a moment.
-    pub(super) fn note_failed_pulls(&mut self, pod: &Object) {
-        for status in statuses(pod) {
-            if let Some(Trouble { finding, is_final: true, exits: 0, .. }) =
-                self.trouble(pod, status)
-            {
-                note(
-                    &mut self.traces.touch(&pod.reference()).warnings,
-                    finding,
-                    "ErrImagePull",
-                    self.latest,
-                );
-            }
+    pub(super) fn note_failed_pulls(&mut self, pod: &Pod) {
+        for finding in self.findings_of(pod, |trouble| trouble.is_final && trouble.exits == 0) {
+            let warnings = &mut self.traces.touch(&pod.reference()).warnings;
+            note(warnings, finding, "ErrImagePull", self.latest);
         }
     }
 
     /// After the install, a crash loop stands even if its container happens to be up at the end.
-    pub(super) fn settle_late_crash_loops(&mut self, pod: &Object) {
-        if self.install_finished.is_some() && pod.text("/metadata/deletionTimestamp").is_none() {
-            let troubles = statuses(pod).filter_map(|status| self.trouble(pod, status));
-            let loops = troubles.filter(|trouble| trouble.exits >= FATAL_EXITS);
-            for finding in Vec::from_iter(loops.map(|trouble| trouble.finding)) {
+    pub(super) fn settle_late_crash_loops(&mut self, pod: &Pod) {
+        if self.install_finished.is_some() && !pod.is_terminating() {
+            for finding in self.findings_of(pod, |trouble| trouble.exits >= FATAL_EXITS) {
                 self.settled.add(finding);
             }
         }
@@ -213,19 +185,18 @@ impl Diagnosis {
 
     /// Keeps the final troubles of a pod that is going away.
     pub(super) fn settle_crash_loops(&mut self, id: &ObjectRef) {
-        let Some(pod) =
-            self.objects.get(id).filter(|pod| pod.kind() == POD && self.owner(pod).is_some())
-        else {
-            return;
-        };
-        let troubles = statuses(pod).filter_map(|status| self.trouble(pod, status));
+        let pod =
+            self.objects.get::<Pod>(id).filter(|pod| self.owned_user(pod.account()).is_some());
         // Deleting a pod ends its containers too, so only a back-off shows that they were failing.
-        let is_backing_off = statuses(pod).any(|status| status["state"]["waiting"].is_object());
-        let findings: Vec<_> =
-            troubles.filter(|t| t.is_final && is_backing_off).map(|t| t.finding).collect();
-        for finding in findings {
+        let pod =
+            pod.filter(|pod| pod.container_statuses().any(|status| status.waiting().is_some()));
+        for finding in pod.map(|pod| self.findings_of(pod, |it| it.is_final)).unwrap_or_default() {
             self.settled.add(finding);
         }
+    }
+
+    fn findings_of(&self, pod: &Pod, wanted: impl Fn(&Trouble) -> bool) -> Vec<Finding> {
+        self.troubles_of(pod).filter(wanted).map(|trouble| trouble.finding).collect()
     }
 
     /// The installed workload that a pod or a ReplicaSet comes from, or else the object itself.

@@ -7,10 +7,10 @@ use pvcheck_model::evidence::{AuditRecord, Decision, Permission, Request};
 use pvcheck_model::finding::{Excerpt, Finding, Kind};
 
 use super::callers::Caller;
-use crate::ledger::add_excerpt;
+use crate::finding_set::add_excerpt;
 use crate::rbac::{Rbac, request_of, set_request};
 
-/// How many different permissions are kept for one user from each [`Witness`].
+/// How many different permissions are kept for one user from each [`SeenIn`].
 const PERMISSIONS: usize = 1000;
 /// How many users are kept, besides the variant's.
 const STRANGERS: usize = 500;
@@ -19,7 +19,7 @@ const ATTEMPTS: usize = 64;
 
 /// Where a refusal was seen. Each has its own room, so a flood of one sort hides none of another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Witness {
+pub(super) enum SeenIn {
     Audit,
     Text,
     /// Either, for a denial that config allows.
@@ -104,7 +104,7 @@ impl Refusal {
 #[derive(Debug, Default)]
 struct OfUser {
     refusals: BTreeMap<Permission, Vec<Refusal>>,
-    counts: BTreeMap<Witness, usize>,
+    counts: BTreeMap<SeenIn, usize>,
 }
 
 #[derive(Debug, Default)]
@@ -116,7 +116,7 @@ impl Refusals {
         &mut self,
         finding: Finding,
         attempt: Attempt,
-        witness: Witness,
+        seen_in: SeenIn,
         owned: bool,
     ) -> bool {
         let Request { user, permission, .. } = &attempt.request;
@@ -131,7 +131,7 @@ impl Refusals {
             }
             return refusal.add(attempt);
         }
-        let count = of_user.counts.entry(witness).or_default();
+        let count = of_user.counts.entry(seen_in).or_default();
         if *count == PERMISSIONS {
             return false;
         }

@@ -1,17 +1,19 @@
 //! Failures that print nothing, or only a Normal event.
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use pvcheck_model::finding::{Cause, Excerpt, Finding, Kind};
-use pvcheck_model::object::Object;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::k8s::{AnyObject, VolumeSnapshot};
 use pvcheck_model::wait::Stage;
 
 use super::Diagnosis;
 use super::callers::{Activity, Caller};
-use super::objects::{CLAIM, SNAPSHOT, VOLUME};
-use super::program::{LOCAL_PATH_NAME, Program, image_of};
-use super::table::{PATIENCE, PROVISIONING};
+use super::table::PATIENCE;
 use super::waits::{Context, mentions, runs};
-use crate::rbac::identity;
+use crate::live::objects::{class_of, driver_of};
+use crate::live::waits::containers;
+use crate::programs::{LOCAL_PATH_NAME, PROVISIONING, Program};
 
 impl Diagnosis {
     /// A silent failure that the audit log proves: nothing that could do the work is there.
@@ -22,8 +24,7 @@ impl Diagnosis {
         let finding = self.likely_silence(context)?;
         let is_proven = match finding.kind {
             Kind::NoSnapshotController => !self.objects.workloads().any(|workload| {
-                workload.value["spec"]["replicas"] != 0
-                    && runs(workload, Program::SnapshotController)
+                workload.replicas() != Some(0) && runs(workload, Program::SnapshotController)
             }),
             _ => context.driver.is_some_and(|driver| !self.anyone_could_serve(driver)),
         };
@@ -40,9 +41,8 @@ impl Diagnosis {
     }
 
     fn no_snapshot_controller(&self, context: &Context) -> Option<Finding> {
-        let snapshot = context.first(SNAPSHOT)?;
-        let is_untouched = snapshot.value["status"].is_null()
-            && snapshot.value["metadata"]["finalizers"].is_null();
+        let snapshot = context.first::<VolumeSnapshot>()?;
+        let is_untouched = snapshot.status.is_none() && snapshot.metadata.finalizers.is_none();
         // csi-snapshotter follows only the contents, and csi-provisioner only the snapshots.
         let is_controller = |(caller, activity): (&Caller, &Activity)| {
             Program::named(&caller.binary) == Some(Program::SnapshotController)
@@ -61,17 +61,17 @@ impl Diagnosis {
     }
 
     fn no_provisioner(&self, context: &Context) -> Option<Finding> {
-        let claim = context.first(CLAIM)?;
+        let claim = context.first::<PersistentVolumeClaim>()?;
         let driver = context.driver?;
-        let class = self.objects.class_of(claim)?;
+        let class = class_of(&self.objects, claim)?;
         // Kubernetes sets this once it hands the claim over, which may have to wait for a pod.
-        claim.value["metadata"]["annotations"].get("volume.kubernetes.io/storage-provisioner")?;
+        claim.provisioner()?;
         let is_served = self.is_taken_up(context)
             || self.served.contains(driver)
             || self
                 .objects
-                .of_kind(VOLUME)
-                .any(|volume| self.objects.driver_of(volume) == Some(driver))
+                .of_kind(PersistentVolume::KIND)
+                .any(|volume| driver_of(&self.objects, volume) == Some(driver))
             || self
                 .callers
                 .iter()
@@ -79,7 +79,7 @@ impl Diagnosis {
         if is_served {
             return None;
         }
-        let (named, name) = (class.text("/provisioner")?, class.name());
+        let (named, name) = (&class.provisioner, class.name());
         let is_in_tree = named != driver;
         let message = match is_in_tree {
             true => format!(
@@ -87,7 +87,7 @@ impl Diagnosis {
             ),
             false => format!("nothing serves the provisioner name {driver} of class {name}"),
         };
-        let object = identity(class);
+        let object = class.reference();
         let seen = format!("handed to {driver}, and no provisioner has taken it up");
         Some(Finding {
             kind: Kind::NoProvisioner,
@@ -108,22 +108,21 @@ impl Diagnosis {
         let has_other_lock = |user: &str| {
             self.callers.iter().any(|(caller, activity)| {
                 caller.user == user
-                    && caller.binary == "csi-provisioner"
+                    && Program::named(&caller.binary) == Some(Program::CsiProvisioner)
                     && !activity.locks.is_empty()
             })
         };
-        let workload_could = |workload: &Object| {
-            let Some(user) = self.owner(workload) else {
+        let workload_could = |workload: &AnyObject| {
+            let Some(user) = self.owned_user(workload.account()) else {
                 return runs(workload, Program::Provisioner) && mentions(workload, driver);
             };
-            let is_named_otherwise = workload.containers().any(|spec| match image_of(spec) {
-                "csi-provisioner" => has_other_lock(&user),
+            let is_named_otherwise = containers(workload).any(|spec| match Program::of(spec) {
+                Some(Program::CsiProvisioner) => has_other_lock(&user),
                 // It may be given its name through a ConfigMap, where we cannot see it.
-                "local-path-provisioner" => {
-                    let indirect = crate::rbac::items(&spec["env"]).any(|variable| {
-                        variable["name"] == "PROVISIONER_NAME" && variable["value"].is_null()
-                    });
-                    !(indirect || spec["envFrom"].is_array() || mentions(workload, driver))
+                Some(Program::LocalPath) => {
+                    let indirect =
+                        spec.variable("PROVISIONER_NAME").is_some_and(|it| it.value.is_none());
+                    !(indirect || spec.env_from.is_some() || mentions(workload, driver))
                 }
                 _ => false,
             });
@@ -132,7 +131,9 @@ impl Diagnosis {
         let stranger_could = |(caller, activity): (&Caller, &Activity)| {
             let is_named_otherwise = match Program::named(&caller.binary) {
                 Some(Program::LocalPath) => driver != LOCAL_PATH_NAME,
-                Some(Program::Provisioner) => has_other_lock(&caller.user),
+                Some(Program::Provisioner | Program::CsiProvisioner) => {
+                    has_other_lock(&caller.user)
+                }
                 other => other.is_some(),
             };
             !self.owned.contains(&caller.user)

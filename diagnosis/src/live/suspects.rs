@@ -1,6 +1,7 @@
 //! What may explain a wait that ran out with nothing known to block it.
 
 use pvcheck_model::finding::{Finding, Kind};
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::wait::Stage;
 
 use super::Diagnosis;
@@ -71,7 +72,7 @@ impl Diagnosis {
                 Stage::Install | Stage::Other => true,
                 Stage::Lock => could_be_for_lock(permission),
                 stage => program.is_some_and(|program| {
-                    program.stages().contains(&stage)
+                    program.works_in(stage)
                         && self.depends_on(context, &attempt.request.user, program)
                 }),
             }

@@ -3,13 +3,10 @@
 use jiff::SignedDuration;
 use pvcheck_model::finding::Kind;
 use pvcheck_model::wait::Stage::{
-    self, Bind, Clone, DeleteSnapshot, DeleteVolume, Detach, Expand, Install, Mount, Restore,
-    Snapshot,
+    self, DeleteSnapshot, DeleteVolume, Expand, Install, Mount, Snapshot,
 };
 
-use super::program::Program::{
-    self, Attacher, LocalPath, Provisioner, Resizer, SnapshotController, Snapshotter,
-};
+use crate::programs::PROVISIONING;
 
 /// How long a step gets to finish all the same, after a refusal that blocks it.
 pub(super) const GRACE: SignedDuration = SignedDuration::from_secs(1);
@@ -21,133 +18,6 @@ pub(super) const RENEW_DEADLINE: SignedDuration = SignedDuration::from_secs(10);
 pub(super) const FATAL_EXITS: u64 = 3;
 /// The gRPC codes that, by the CSI specification, no retry can get past.
 pub(super) const FINAL_CODES: [&str; 3] = ["InvalidArgument", "OutOfRange", "Unimplemented"];
-
-pub(super) const PROVISIONING: &[Stage] = &[Bind, Restore, Clone];
-
-/// Permissions without which a program cannot finish these steps.
-pub(super) struct Need {
-    pub program: Program,
-    pub permissions: &'static [&'static str],
-    pub stages: &'static [Stage],
-}
-
-const fn need(
-    program: Program,
-    permissions: &'static [&'static str],
-    stages: &'static [Stage],
-) -> Need {
-    Need { program, permissions, stages }
-}
-
-/// A program does no work until it has listed each kind that it caches. A refused `watch` is not
-/// here, since the program then lists again and again, and gets there late.
-pub(super) const NEEDS: &[Need] = &[
-    need(
-        Provisioner,
-        &[
-            "list persistentvolumeclaims",
-            "list persistentvolumes",
-            "list storageclasses.storage.k8s.io",
-            "list nodes",
-            "list csinodes.storage.k8s.io",
-            "list volumeattachments.storage.k8s.io",
-        ],
-        Provisioner.stages(),
-    ),
-    need(Provisioner, &["create persistentvolumes"], PROVISIONING),
-    need(
-        Provisioner,
-        &[
-            "get volumesnapshots.snapshot.storage.k8s.io",
-            "get volumesnapshotcontents.snapshot.storage.k8s.io",
-        ],
-        &[Restore],
-    ),
-    need(Provisioner, &["update persistentvolumeclaims", "get persistentvolumes"], &[Clone]),
-    need(
-        Provisioner,
-        &["delete persistentvolumes", "patch persistentvolumes", "update persistentvolumes"],
-        &[DeleteVolume],
-    ),
-    // Its readiness probe makes these requests.
-    need(
-        LocalPath,
-        &[
-            "list configmaps",
-            "list pods",
-            "list persistentvolumeclaims",
-            "list persistentvolumes",
-            "list storageclasses.storage.k8s.io",
-        ],
-        &[Install],
-    ),
-    need(LocalPath, &["get nodes"], &[Bind]),
-    need(LocalPath, &["create pods", "get pods"], &[Bind, DeleteVolume]),
-    need(
-        Snapshotter,
-        &[
-            "list volumesnapshotcontents.snapshot.storage.k8s.io",
-            "list volumesnapshotclasses.snapshot.storage.k8s.io",
-            "get volumesnapshotcontents.snapshot.storage.k8s.io",
-            "patch volumesnapshotcontents.snapshot.storage.k8s.io",
-            "patch volumesnapshotcontents.snapshot.storage.k8s.io/status",
-            "update volumesnapshotcontents.snapshot.storage.k8s.io/status",
-        ],
-        Snapshotter.stages(),
-    ),
-    need(
-        SnapshotController,
-        &[
-            "list volumesnapshots.snapshot.storage.k8s.io",
-            "list volumesnapshotcontents.snapshot.storage.k8s.io",
-            "list volumesnapshotclasses.snapshot.storage.k8s.io",
-            "list persistentvolumeclaims",
-            "list persistentvolumes",
-            "update volumesnapshots.snapshot.storage.k8s.io",
-            "patch volumesnapshots.snapshot.storage.k8s.io",
-        ],
-        SnapshotController.stages(),
-    ),
-    need(
-        SnapshotController,
-        &[
-            "get persistentvolumes",
-            "update persistentvolumeclaims",
-            "create volumesnapshotcontents.snapshot.storage.k8s.io",
-            "get volumesnapshots.snapshot.storage.k8s.io",
-            "update volumesnapshots.snapshot.storage.k8s.io/status",
-        ],
-        &[Snapshot],
-    ),
-    need(
-        SnapshotController,
-        &[
-            "patch volumesnapshotcontents.snapshot.storage.k8s.io",
-            "delete volumesnapshotcontents.snapshot.storage.k8s.io",
-        ],
-        &[DeleteSnapshot],
-    ),
-    need(
-        Resizer,
-        &[
-            "list persistentvolumeclaims",
-            "list persistentvolumes",
-            "list pods",
-            "patch persistentvolumeclaims/status",
-            "patch persistentvolumes",
-        ],
-        &[Expand],
-    ),
-    need(
-        Attacher,
-        &[
-            "list volumeattachments.storage.k8s.io",
-            "patch volumeattachments.storage.k8s.io",
-            "patch volumeattachments.storage.k8s.io/status",
-        ],
-        &[Mount, Detach],
-    ),
-];
 
 /// The reasons of the warnings with which a step reports that it failed.
 pub(super) const FAILURES: &[(&[&str], &[Stage])] = &[
@@ -183,6 +53,7 @@ mod tests {
     use pvcheck_model::evidence::Permission;
 
     use super::*;
+    use crate::programs::CATALOGUE;
 
     fn code(items: &[&str]) -> String {
         let short = |item: &&str| {
@@ -206,8 +77,10 @@ mod tests {
 
     #[test]
     fn the_manual_holds_the_same_tables() {
-        assert_documented(NEEDS.iter().map(|need| {
-            format!("| {} | {} | {} |", need.program, code(need.permissions), steps(need.stages))
+        let needs =
+            CATALOGUE.iter().flat_map(|known| known.needs.iter().map(|need| (known.program, need)));
+        assert_documented(needs.map(|(program, need)| {
+            format!("| {program} | {} | {} |", code(need.permissions), steps(need.stages))
         }));
         assert_documented(
             FAILURES
@@ -221,7 +94,8 @@ mod tests {
 
     #[test]
     fn each_permission_is_spelled_as_a_refusal_displays() {
-        for text in NEEDS.iter().flat_map(|need| need.permissions) {
+        for text in CATALOGUE.iter().flat_map(|known| known.needs).flat_map(|need| need.permissions)
+        {
             assert_eq!(text.parse::<Permission>().unwrap().to_string(), *text);
         }
     }

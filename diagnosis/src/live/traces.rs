@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use pvcheck_model::finding::{Excerpt, Finding};
 use pvcheck_model::object::ObjectRef;
 
-use crate::ledger::same_cause;
+use crate::finding_set::same_cause;
 
 /// How many objects are remembered. The one that has been quiet for longest makes room.
 const OBJECTS: usize = 2000;

@@ -2,31 +2,35 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::{Container, PersistentVolume, PersistentVolumeClaim, PodSpec};
+use k8s_openapi::api::storage::v1::CSIDriver;
 use pvcheck_model::evidence::Request;
-use pvcheck_model::object::{Object, ObjectRef};
+use pvcheck_model::k8s::AnyObject;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
 use pvcheck_model::wait::{Stage, Wait};
+use serde_json::json;
 
 use super::Diagnosis;
 use super::callers::Caller;
-use super::objects::{CLAIM, DRIVER, VOLUME};
 use super::pods::belongs_to;
-use super::program::{LOCAL_PATH_NAME, Program, image_of};
-use super::table::PROVISIONING;
+use crate::live::objects::{driver_of, related};
+use crate::programs::{LOCAL_PATH_NAME, PROVISIONING, Program};
 
 pub(super) struct Context<'a> {
     pub wait: &'a Wait,
     /// The wait's objects, and those that they lead to.
     pub related: Vec<ObjectRef>,
     /// Those of them that have been seen.
-    pub objects: Vec<&'a Object>,
+    pub objects: Vec<&'a AnyObject>,
     /// The name of the provisioner or driver.
     pub driver: Option<&'a str>,
 }
 
 impl<'a> Context<'a> {
     /// The first object of this kind, which is the one that the wait is for.
-    pub fn first(&self, kind: &str) -> Option<&'a Object> {
-        self.objects.iter().copied().find(|object| object.kind() == kind)
+    pub fn first<K: KnownKind>(&self) -> Option<&'a K> {
+        self.objects.iter().find_map(|object| object.downcast())
     }
 
     /// Whether events about this object bear on the wait.
@@ -41,25 +45,25 @@ impl<'a> Context<'a> {
 
     /// Whether a name is that of a related object, or was made from one, as a helper pod's is.
     pub fn gave_name(&self, name: &str) -> bool {
-        let mut uids = self.objects.iter().filter_map(|object| object.text("/metadata/uid"));
+        let mut uids = self.objects.iter().filter_map(|object| object.meta().uid.as_ref());
         uids.any(|uid| name.contains(uid))
-            || self
-                .related
-                .iter()
-                .any(|id| id.name == name || id.kind == VOLUME && name.ends_with(&id.name))
+            || self.related.iter().any(|id| {
+                id.name == name || id.kind == PersistentVolume::KIND && name.ends_with(&id.name)
+            })
     }
 }
 
-pub(super) fn runs(workload: &Object, program: Program) -> bool {
-    workload
-        .containers()
-        .filter_map(|spec| Program::named(image_of(spec)))
-        .any(|own| own.is(program))
+pub(super) fn containers(workload: &AnyObject) -> impl Iterator<Item = &Container> {
+    workload.pod_spec().into_iter().flat_map(PodSpec::all_containers)
+}
+
+pub(super) fn runs(workload: &AnyObject, program: Program) -> bool {
+    program.runs_in(containers(workload))
 }
 
 /// Whether a workload's pod spec holds this name, as a whole word.
-pub(super) fn mentions(workload: &Object, driver: &str) -> bool {
-    let spec = workload.pod_spec().map(ToString::to_string).unwrap_or_default();
+pub(super) fn mentions(workload: &AnyObject, driver: &str) -> bool {
+    let spec = json!(workload.pod_spec()).to_string();
     let continues = |c: char| c.is_alphanumeric() || ".-_".contains(c);
     let is_whole = |(at, _): (usize, &str)| {
         !spec[..at].ends_with(continues) && !spec[at + driver.len()..].starts_with(continues)
@@ -70,9 +74,9 @@ pub(super) fn mentions(workload: &Object, driver: &str) -> bool {
 
 impl Diagnosis {
     pub(super) fn context<'a>(&'a self, wait: &'a Wait) -> Context<'a> {
-        let related = self.objects.related(&wait.objects);
-        let objects: Vec<_> = related.iter().filter_map(|id| self.objects.get(id)).collect();
-        let driver = objects.iter().find_map(|object| self.objects.driver_of(object));
+        let related = related(&self.objects, &wait.objects);
+        let objects: Vec<_> = related.iter().filter_map(|id| self.objects.any(id)).collect();
+        let driver = objects.iter().find_map(|object| driver_of(&self.objects, object));
         Context { wait, related, objects, driver }
     }
 
@@ -107,7 +111,7 @@ impl Diagnosis {
         if !self.needs_program(context, program) {
             return false;
         }
-        let job = if program == Program::LocalPath { Program::Provisioner } else { program };
+        let job = program.general();
         let driver = context.driver.unwrap_or_default();
         let locking = self.callers.iter().filter(|(_, activity)| activity.takes_lock(job, driver));
         let locking: BTreeSet<_> = locking.map(|(caller, _)| caller.user.as_str()).collect();
@@ -117,7 +121,7 @@ impl Diagnosis {
         let mut others = BTreeSet::new();
         let mut naming = BTreeSet::new();
         for workload in self.objects.workloads() {
-            let Some(owner) = self.owner(workload) else { continue };
+            let Some(owner) = self.owned_user(workload.account()) else { continue };
             let could_serve = runs(workload, job)
                 || job == Program::Provisioner && self.may(&owner, "create persistentvolumes");
             if (could_serve || owner == user) && !driver.is_empty() && mentions(workload, driver) {
@@ -134,15 +138,14 @@ impl Diagnosis {
 
     /// Whether the program has a part in the wait at all.
     fn needs_program(&self, context: &Context, program: Program) -> bool {
-        let volume = context.first(VOLUME);
+        let volume = context.first::<PersistentVolume>();
         match context.wait.stage {
-            Stage::DeleteVolume => volume.is_none_or(|volume| {
-                volume.text("/spec/persistentVolumeReclaimPolicy") != Some("Retain")
-            }),
+            Stage::DeleteVolume => volume.is_none_or(|volume| !volume.is_retained()),
             Stage::Mount | Stage::Detach if program == Program::Attacher => {
-                let driver = context.driver.and_then(|name| self.objects.named(DRIVER, name));
-                volume.is_some_and(|volume| volume.value["spec"]["csi"].is_object())
-                    && driver.is_none_or(|driver| driver.value["spec"]["attachRequired"] != false)
+                let driver =
+                    context.driver.and_then(|name| self.objects.get(&CSIDriver::named(name)));
+                volume.is_some_and(|volume| volume.csi().is_some())
+                    && driver.is_none_or(CSIDriver::requires_attachment)
             }
             _ => true,
         }
@@ -150,7 +153,7 @@ impl Diagnosis {
 
     /// Whether a provisioner has begun work on the awaited claim, and so has finished starting.
     pub(super) fn is_taken_up(&self, context: &Context) -> bool {
-        let claim = context.related.iter().find(|id| id.kind == CLAIM);
+        let claim = context.related.iter().find(|id| id.kind == PersistentVolumeClaim::KIND);
         PROVISIONING.contains(&context.wait.stage)
             && claim.and_then(|id| self.traces.get(id)).is_some_and(|trace| trace.taken_up)
     }

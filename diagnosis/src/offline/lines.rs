@@ -2,6 +2,8 @@
 
 use std::io::{self, Read};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 const BLOCK: usize = 1 << 20;
 /// A longer line is handed over in pieces. The API server takes no request of even half this size.
 const LONGEST: usize = 8 << 20;
@@ -9,28 +11,19 @@ const LONGEST: usize = 8 << 20;
 const OVERLAP: usize = 256 << 10;
 
 /// Calls `each` with every line and its number. Invalid UTF-8 is passed on as it is.
-pub(super) fn for_each(mut source: impl Read, each: impl FnMut(u64, &[u8])) -> io::Result<()> {
+pub(super) fn for_each(source: impl Read, each: impl FnMut(u64, &[u8])) -> io::Result<()> {
+    let mut text =
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
     let mut head = Vec::new();
-    source.by_ref().take(4).read_to_end(&mut head)?;
-    let whole = |mark: usize| io::Cursor::new(head[mark..].to_vec()).chain(source);
-    match head[..] {
-        [0xFF, 0xFE, ..] => split(Utf16::new(whole(2), u16::from_le_bytes), each),
-        [0xFE, 0xFF, ..] => split(Utf16::new(whole(2), u16::from_be_bytes), each),
-        [1..=0xFF, 0, ..] => split(Utf16::new(whole(0), u16::from_le_bytes), each),
-        [0, 1..=0xFF, ..] => split(Utf16::new(whole(0), u16::from_be_bytes), each),
-        [0xEF, 0xBB, 0xBF, ..] => split(whole(3), each),
-        [0x1F, 0x8B, ..]
-        | [0x28, 0xB5, 0x2F, 0xFD]
-        | [b'P', b'K', 3, 4]
-        | [0xFD, b'7', b'z', b'X'] => Err(io::Error::other(
-            "is compressed; unpack it, or pipe it in as in `zcat FILE | pvcheck diagnose -`",
-        )),
-        [0x89, b'P', b'N', b'G']
-        | [0xFF, 0xD8, 0xFF, _]
-        | [b'%', b'P', b'D', b'F']
-        | [0x7F, b'E', b'L', b'F'] => Err(io::Error::other("is not text")),
-        _ => split(whole(0), each),
+    text.by_ref().take(256).read_to_end(&mut head)?;
+    // Reading an archive as text would find nothing wrong in it. A rotated log may start with zeros.
+    if head.iter().skip_while(|byte| **byte == 0).any(|byte| *byte == 0) {
+        return Err(io::Error::other(
+            "is not UTF-8, or UTF-16 with a byte order mark; if it is compressed, pipe it in as in \
+             `zcat FILE | pvcheck diagnose -`",
+        ));
     }
+    split(head.as_slice().chain(text), each)
 }
 
 fn split(mut source: impl Read, mut each: impl FnMut(u64, &[u8])) -> io::Result<()> {
@@ -63,58 +56,14 @@ fn split(mut source: impl Read, mut each: impl FnMut(u64, &[u8])) -> io::Result<
     }
 }
 
-/// Reads UTF-16 as UTF-8.
-struct Utf16<R> {
-    source: R,
-    unit: fn([u8; 2]) -> u16,
-    decoded: io::Cursor<Vec<u8>>,
-    /// The first half of a surrogate pair that the last block ended in.
-    held: Option<u16>,
-}
-
-impl<R> Utf16<R> {
-    fn new(source: R, unit: fn([u8; 2]) -> u16) -> Self {
-        Self { source, unit, decoded: io::Cursor::default(), held: None }
-    }
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.decoded.position() == self.decoded.get_ref().len() as u64 {
-            let mut block = Vec::new();
-            self.source.by_ref().take(BLOCK as u64).read_to_end(&mut block)?;
-            let read = block.as_chunks().0.iter().copied().map(self.unit);
-            let mut units: Vec<u16> = self.held.take().into_iter().chain(read).collect();
-            self.held = units.pop_if(|last| (0xD800..0xDC00).contains(last));
-            self.decoded = io::Cursor::new(String::from_utf16_lossy(&units).into_bytes());
-        }
-        self.decoded.read(into)
-    }
-}
-
-/// The line as text. Bytes that are not UTF-8 are read as Windows-1252, for its quotes and spaces.
-pub(super) fn to_text(line: &[u8]) -> std::borrow::Cow<'_, str> {
-    if let Ok(text) = str::from_utf8(line) {
-        return text.into();
-    }
-    let windows = |byte: &u8| match byte {
-        0x91 | 0x92 => '\'',
-        0x93 | 0x94 => '"',
-        0xA0 => ' ',
-        _ => char::REPLACEMENT_CHARACTER,
-    };
-    line.utf8_chunks()
-        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(windows)))
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn lines(bytes: &[u8]) -> Vec<(u64, String)> {
         let mut lines = Vec::new();
-        for_each(bytes, |number, line| lines.push((number, to_text(line).into_owned()))).unwrap();
+        for_each(bytes, |number, line| lines.push((number, String::from_utf8_lossy(line).into())))
+            .unwrap();
         lines
     }
 
@@ -125,7 +74,7 @@ mod tests {
             let text = format!("\u{feff}a é{ending}{ending}𝄞");
             let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+            for bytes in [text.as_bytes(), &little, &big] {
                 assert_eq!(lines(bytes), expected, "{ending:?}");
             }
         }

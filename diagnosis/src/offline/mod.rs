@@ -15,7 +15,7 @@ use pvcheck_model::object::{Account, Object};
 use self::history::History;
 use self::records::Indented;
 use crate::advice::advise;
-use crate::ledger::Ledger;
+use crate::finding_set::FindingSet;
 use crate::rbac::Rbac;
 use crate::refusal;
 use crate::text::note_missing_role;
@@ -27,7 +27,7 @@ const REMEMBERED: usize = 100_000;
 /// Gathers the findings of any number of inputs, in memory that does not grow with them.
 #[derive(Default)]
 pub struct Offline {
-    ledger: Ledger,
+    findings: FindingSet,
     /// The place of each input among the others.
     order: HashMap<String, usize>,
     seen: HashSet<u64>,
@@ -62,7 +62,7 @@ impl Offline {
 
     /// One finding for each cause, in order of first appearance. `manifests` settle root causes.
     pub fn findings(self, manifests: &[Object]) -> Vec<Finding> {
-        let mut findings = self.ledger.into_findings();
+        let mut findings = self.findings.into_findings();
         findings.sort_by_cached_key(|finding| {
             let places = finding.evidence.iter().filter_map(|excerpt| {
                 let (file, line) = excerpt.origin.rsplit_once(':')?;
@@ -108,7 +108,7 @@ impl Offline {
                 .evidence
                 .iter_mut()
                 .for_each(|excerpt| excerpt.origin = format!("{file}:{line}"));
-            self.ledger.add(finding);
+            self.findings.add(finding);
         }
     }
 
@@ -125,7 +125,7 @@ impl Offline {
             || finding.user.is_some()
             || self.is_new(shape().collect::<Vec<_>>())
         {
-            self.ledger.add(finding);
+            self.findings.add(finding);
         }
     }
 }
@@ -147,7 +147,7 @@ fn names_no_rule(record: &AuditRecord) -> Option<&'static str> {
 pub fn placed(objects: &[Object], namespace: &str) -> Vec<Object> {
     let place = |object: &Object| {
         let is_namespaced = ["Role", "RoleBinding", "ServiceAccount"].contains(&object.kind())
-            || object.pod_spec().is_some();
+            || object.is_workload();
         let mut object =
             (is_namespaced || object.kind().starts_with("ClusterRole")).then(|| object.clone())?;
         if is_namespaced && object.namespace().is_none() {
@@ -161,7 +161,7 @@ pub fn placed(objects: &[Object], namespace: &str) -> Vec<Object> {
 impl Reading<'_> {
     fn line(&mut self, number: u64, line: &[u8]) {
         if let Some(event) = &mut self.indented {
-            if event.extend(strip_prefix(&lines::to_text(line)).0.as_bytes()) {
+            if event.extend(strip_prefix(&String::from_utf8_lossy(line)).0.as_bytes()) {
                 return;
             }
             self.end_indented();
@@ -169,14 +169,14 @@ impl Reading<'_> {
         if records::mentions_one(line) && self.audit(number, line) {
             return;
         }
-        self.paste.line(number, &lines::to_text(line));
+        self.paste.line(number, &String::from_utf8_lossy(line));
         self.settle();
     }
 
     /// Whether the line was read as part of an audit log.
     fn audit(&mut self, number: u64, line: &[u8]) -> bool {
         if line.len() < 200 {
-            let text = lines::to_text(line);
+            let text = String::from_utf8_lossy(line);
             let field = strip_prefix(&text).0.as_bytes();
             if Indented::starts_at(field) {
                 self.indented = Some(Indented::new(number, self.paste.take_open_object(), field));
@@ -190,7 +190,7 @@ impl Reading<'_> {
         if let Some(event) = self.indented.take()
             && !self.audit(event.line, &event.text)
         {
-            self.paste.line(event.line, &lines::to_text(&event.text));
+            self.paste.line(event.line, &String::from_utf8_lossy(&event.text));
         }
     }
 

@@ -3,8 +3,9 @@
 use pvcheck_model::evidence::{Permission, Request};
 use pvcheck_model::finding::{Cause, Finding, Fix, Kind, Scope};
 use pvcheck_model::object::Account;
+use pvcheck_model::rbac::Rule;
 
-use super::{Rbac, Remedy, Rule, is_path};
+use super::{Rbac, Remedy};
 
 /// The request that a finding is about, where it names a verb and a resource.
 pub(crate) fn request_of(finding: &Finding) -> Option<Request> {
@@ -49,7 +50,7 @@ fn refusal(request: &Request, scope: Option<&Scope>) -> String {
     }
     match scope {
         Some(Scope::Namespace(namespace)) => text + " in namespace " + namespace,
-        Some(Scope::Cluster) if !is_path(&request.permission) => text + " at cluster scope",
+        Some(Scope::Cluster) if !request.permission.is_path() => text + " at cluster scope",
         _ => text,
     }
 }
@@ -119,7 +120,8 @@ impl Rbac {
             Remedy::SetSubject { binding, .. } => (
                 format!("name the account {namespace}/{name} in {binding}"),
                 format!(
-                    "subjects:\n  - kind: ServiceAccount\n    name: {name}\n    namespace: {namespace}"
+                    "subjects:\n  - kind: ServiceAccount\n    name: {name}\n    namespace: \
+                     {namespace}"
                 ),
             ),
             Remedy::Move(objects) => {

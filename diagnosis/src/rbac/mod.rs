@@ -3,19 +3,19 @@
 mod explain;
 mod objects;
 mod root_cause;
-mod rule;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use explain::{request_of, set_request};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use objects::{Binding, Role};
 use pvcheck_model::evidence::{Permission, Request};
 use pvcheck_model::input::Source;
+use pvcheck_model::k8s::AnyObject;
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::{Account, Object, ObjectRef};
-use serde_json::{Value, json};
-
-pub(crate) use explain::{request_of, set_request};
-use objects::{Binding, Role};
+use pvcheck_model::rbac::{Rule, groups_of};
 pub(crate) use root_cause::Remedy;
-pub(crate) use rule::{Rule, is_path, items};
 
 /// The API group of roles and bindings.
 pub(crate) const GROUP: &str = "rbac.authorization.k8s.io";
@@ -34,46 +34,26 @@ pub struct Rbac {
     sources: BTreeMap<ObjectRef, Source>,
 }
 
-/// The `SubjectAccessReview` that asks the API server whether it would allow the request.
-pub fn access_review(request: &Request) -> Value {
-    let Request { user, permission, namespace, name } = request;
-    let Permission { group, resource, subresource, verb } = permission;
-    let mut spec = json!({"user": user, "groups": groups_of(user)});
-    if is_path(permission) {
-        spec["nonResourceAttributes"] = json!({"verb": verb, "path": resource});
-    } else {
-        spec["resourceAttributes"] = json!({
-            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
-            "namespace": namespace, "name": name,
-        });
-    }
-    json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec})
-}
-
-/// The groups that the API server puts a user in.
-fn groups_of(user: &str) -> Vec<String> {
-    let mut groups = Account::from_user(user).map_or_else(Vec::new, |account| {
-        let all = "system:serviceaccounts";
-        vec![all.to_owned(), format!("{all}:{}", account.namespace)]
-    });
-    let known = user != "system:anonymous";
-    groups.push(if known { "system:authenticated" } else { "system:unauthenticated" }.to_owned());
-    groups
-}
-
 /// What identifies an object once it is applied. Charts often put a namespace on a cluster role.
 pub(crate) fn identity(object: &Object) -> ObjectRef {
     let mut id = object.reference();
     match object.kind() {
-        "ClusterRole" | "ClusterRoleBinding" => id.namespace = None,
+        "ClusterRole" | "ClusterRoleBinding" | "StorageClass" | "CSIDriver" => id.namespace = None,
         kind if matches!(kind, "Role" | "RoleBinding" | "ServiceAccount")
-            || object.pod_spec().is_some() =>
+            || object.is_workload() =>
         {
             id.namespace.get_or_insert_with(|| "default".to_owned());
         }
         _ => {}
     }
     id
+}
+
+/// The object in the namespace that it has once it is applied.
+pub(crate) fn placed(object: &Object) -> Object {
+    let mut placed = object.clone();
+    placed.value["metadata"]["namespace"] = identity(object).namespace.into();
+    placed
 }
 
 /// The account that an object defines, or that its pods run as.
@@ -84,11 +64,7 @@ pub(crate) fn account_of(object: &Object) -> Option<Account> {
 }
 
 pub(crate) fn account_ref(account: &Account) -> ObjectRef {
-    ObjectRef {
-        kind: "ServiceAccount".to_owned(),
-        namespace: Some(account.namespace.clone()),
-        name: account.name.clone(),
-    }
+    ServiceAccount::at(&account.namespace, &account.name)
 }
 
 /// Whether requests for this resource go wherever users put their claims.
@@ -107,26 +83,27 @@ impl Rbac {
     /// Adds or replaces one of the user's own objects.
     pub(crate) fn install(&mut self, object: &Object) {
         self.sources.insert(identity(object), object.source.clone());
-        self.observe(object);
+        match (placed(object).typed(), account_of(object)) {
+            (Some(typed), _) => self.observe(&typed),
+            // A workload of another kind, or with a field of the wrong type, still names its
+            // account.
+            (None, Some(account)) => drop(self.workloads.insert(identity(object), account)),
+            (None, None) => {}
+        }
     }
 
     /// Adds or replaces an object as the cluster has it.
-    pub fn observe(&mut self, object: &Object) {
-        let id = identity(object);
-        match (object.group(), object.kind(), account_of(object)) {
-            (GROUP, "Role" | "ClusterRole", _) => {
-                self.roles.insert(id, Role::read(object));
+    pub fn observe(&mut self, object: &AnyObject) {
+        let id = object.reference();
+        if let Some(role) = Role::read(object) {
+            self.roles.insert(id, role);
+        } else if let Some(binding) = Binding::read(object) {
+            self.bindings.insert(id, binding);
+        } else if let Some(account) = object.account() {
+            match object {
+                AnyObject::ServiceAccount(_) => drop(self.accounts.insert(account)),
+                _ => drop(self.workloads.insert(id, account)),
             }
-            (GROUP, "RoleBinding" | "ClusterRoleBinding", _) => {
-                self.bindings.insert(id.clone(), Binding::read(id, object));
-            }
-            (_, "ServiceAccount", Some(account)) => {
-                self.accounts.insert(account);
-            }
-            (_, _, Some(account)) => {
-                self.workloads.insert(id, account);
-            }
-            _ => {}
         }
     }
 
@@ -212,7 +189,7 @@ impl Rbac {
 
     /// Whether the binding would allow the request, whoever made it.
     fn grants(&self, binding: &Binding, request: &Request) -> bool {
-        let namespace = request.namespace.as_deref().filter(|_| !is_path(&request.permission));
+        let namespace = request.namespace.as_deref().filter(|_| !request.permission.is_path());
         binding.reaches(namespace) && self.role_allows(&binding.role, request)
     }
 

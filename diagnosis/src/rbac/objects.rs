@@ -1,30 +1,33 @@
 //! Roles and bindings, reduced to what authorization reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use pvcheck_model::object::{Account, Object, ObjectRef};
-use serde_json::Value;
-
-use super::rule::{Rule, items, texts};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::k8s::{AnyObject, requirement_holds};
+use pvcheck_model::object::{Account, ObjectRef};
+use pvcheck_model::rbac::Rule;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Role {
     pub rules: Vec<Rule>,
-    pub labels: Value,
+    labels: BTreeMap<String, String>,
     /// The selectors of an aggregated role, whose own rules the cluster overwrites.
-    pub selectors: Option<Vec<Value>>,
+    pub selectors: Option<Vec<LabelSelector>>,
 }
 
 impl Role {
-    pub fn read(object: &Object) -> Self {
-        let aggregation = &object.value["aggregationRule"];
-        Self {
-            rules: items(&object.value["rules"]).map(Rule::read).collect(),
-            labels: object.value["metadata"]["labels"].clone(),
-            selectors: aggregation
-                .is_object()
-                .then(|| items(&aggregation["clusterRoleSelectors"]).cloned().collect()),
-        }
+    pub fn read(object: &AnyObject) -> Option<Self> {
+        let (rules, aggregation) = match object {
+            AnyObject::Role(role) => (&role.rules, None),
+            AnyObject::ClusterRole(role) => (&role.rules, role.aggregation_rule.as_ref()),
+            _ => return None,
+        };
+        Some(Self {
+            rules: rules.items().iter().map(Rule::from).collect(),
+            labels: object.meta().labels.clone().unwrap_or_default(),
+            selectors: aggregation.map(|rule| rule.cluster_role_selectors.items().to_vec()),
+        })
     }
 
     pub fn aggregates(&self, other: &Self) -> bool {
@@ -32,19 +35,14 @@ impl Role {
     }
 }
 
-fn selects(selector: &Value, labels: &Value) -> bool {
-    let mut exact = selector["matchLabels"].as_object().into_iter().flatten();
-    exact.all(|(key, value)| labels.get(key) == Some(value))
-        && items(&selector["matchExpressions"]).all(|expression| {
-            let label = expression["key"].as_str().and_then(|key| labels[key].as_str());
-            let listed = texts(&expression["values"]).iter().any(|value| Some(&**value) == label);
-            match expression["operator"].as_str() {
-                Some("In") => listed,
-                Some("NotIn") => !listed,
-                Some("Exists") => label.is_some(),
-                Some("DoesNotExist") => label.is_none(),
-                _ => false,
-            }
+fn selects(selector: &LabelSelector, labels: &BTreeMap<String, String>) -> bool {
+    selector.match_labels.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
+        && selector.match_expressions.items().iter().all(|rule| {
+            requirement_holds(
+                &rule.operator,
+                rule.values.items(),
+                labels.get(&rule.key).map(String::as_str),
+            )
         })
 }
 
@@ -74,27 +72,24 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
-    pub fn read(id: ObjectRef, object: &Object) -> Self {
-        let kind = object.text("/roleRef/kind").unwrap_or_default();
-        let role = ObjectRef {
-            kind: kind.to_owned(),
-            namespace: id.namespace.clone().filter(|_| kind == "Role"),
-            name: object.text("/roleRef/name").unwrap_or_default().to_owned(),
+    pub fn read(object: &AnyObject) -> Option<Self> {
+        let (role, subjects) = match object {
+            AnyObject::RoleBinding(binding) => (&binding.role_ref, &binding.subjects),
+            AnyObject::ClusterRoleBinding(binding) => (&binding.role_ref, &binding.subjects),
+            _ => return None,
         };
-        let subjects = items(&object.value["subjects"]).map(|subject| {
-            let name = subject["name"].as_str().unwrap_or_default().to_owned();
-            match subject["kind"].as_str() {
-                Some("User") => Subject::User(name),
-                Some("Group") => Subject::Group(name),
-                _ => {
-                    // An account with no namespace is one of the RoleBinding's own namespace.
-                    let written = subject["namespace"].as_str().filter(|text| !text.is_empty());
-                    let namespace = written.or(id.namespace.as_deref()).unwrap_or_default();
-                    Subject::Account(Account { namespace: namespace.to_owned(), name })
-                }
+        let here = object.namespace();
+        let subjects = subjects.items().iter().map(|subject| match &*subject.kind {
+            "User" => Subject::User(subject.name.clone()),
+            "Group" => Subject::Group(subject.name.clone()),
+            _ => {
+                // An account with no namespace is one of the RoleBinding's own namespace.
+                let written = subject.namespace.as_deref().filter(|text| !text.is_empty());
+                Subject::Account(Account::new(written.or(here).unwrap_or_default(), &subject.name))
             }
         });
-        Self { subjects: subjects.collect(), id, role }
+        let role = ObjectRef::new(&role.kind, here.filter(|_| role.kind == "Role"), &role.name);
+        Some(Self { id: object.reference(), role, subjects: subjects.collect() })
     }
 
     pub fn names(&self, user: &str) -> bool {

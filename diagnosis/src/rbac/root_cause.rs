@@ -5,7 +5,7 @@ use pvcheck_model::finding::Cause;
 use pvcheck_model::object::{Account, ObjectRef};
 
 use super::objects::{Binding, Subject};
-use super::{Rbac, account_ref, is_path};
+use super::{Rbac, account_ref};
 
 /// Resources whose objects get a new name each time, so that no rule can list them.
 const GENERATED_NAMES: [&str; 5] =
@@ -173,7 +173,9 @@ impl Rbac {
         let permission = &request.permission;
         let (role, index, rule) = self
             .bindings_of(&request.user)
-            .filter(|binding| binding.reaches(request.namespace.as_deref()) && !is_path(permission))
+            .filter(|binding| {
+                binding.reaches(request.namespace.as_deref()) && !permission.is_path()
+            })
             .find_map(|binding| {
                 let mut rules = self.rules(&binding.role).into_iter().enumerate();
                 let (index, rule) = rules.find(|(_, rule)| rule.covers(permission))?;

@@ -3,19 +3,19 @@
 use pvcheck_model::evidence::{Permission, Request};
 use pvcheck_model::input::Source;
 use pvcheck_model::object::{Account, Object, ObjectRef};
+use pvcheck_model::rbac::Rule;
 use serde_json::{Value, json};
 
 use super::Repairs;
-use crate::rbac::{GROUP, Rbac, Remedy, Rule, account_ref, identity};
+use crate::rbac::{GROUP, Rbac, Remedy, account_ref, identity};
 
 /// The source of an object that a repair adds.
 const ADDED: &str = "fix.yaml";
 
 pub(super) fn set_account(workload: &mut Object, name: &str) {
-    if let Some(Value::Object(spec)) = workload.pod_spec_mut() {
-        spec.shift_remove("serviceAccount");
-        spec.insert("serviceAccountName".to_owned(), name.into());
-    }
+    workload.edit_pod_spec(|spec| {
+        (spec.service_account, spec.service_account_name) = (None, Some(name.to_owned()))
+    });
 }
 
 fn subject(account: &Account) -> Value {
@@ -36,13 +36,9 @@ fn push(list: &mut Value, item: Value) {
 /// Adds the verb to a rule that is about this resource alone, or else adds a rule.
 fn grant(role: &mut Value, permission: &Permission) {
     let exact = Rule::granting(permission);
-    let same = role["rules"]
-        .as_array_mut()
-        .into_iter()
-        .flatten()
-        .find(|rule| Rule { verbs: exact.verbs.clone(), ..Rule::read(rule) } == exact);
-    match same {
-        Some(rule) => push(&mut rule["verbs"], permission.verb.as_str().into()),
+    let rules = Rule::all_of(&Object { value: role.clone(), source: Source::default() });
+    match rules.into_iter().position(|rule| Rule { verbs: exact.verbs.clone(), ..rule } == exact) {
+        Some(same) => push(&mut role["rules"][same]["verbs"], permission.verb.as_str().into()),
         None => push(&mut role["rules"], json!(exact)),
     }
 }

@@ -97,7 +97,7 @@ impl Repairs {
                 (Some(workload), Some(account)) => edits::set_account(workload, &account.name),
                 (Some(object), None) => object.clone_from(changed),
                 (None, _) => {
-                    let workloads = objects.iter().position(|object| object.pod_spec().is_some());
+                    let workloads = objects.iter().position(|object| object.is_workload());
                     objects.insert(workloads.unwrap_or(objects.len()), changed.clone());
                 }
             }

@@ -25,15 +25,12 @@ impl Repairs {
         } else {
             "# Set the workloads' accounts in your own files.\n"
         };
-        self.manifest_of(
-            self.changed().filter(|object| object.pod_spec().is_none()).collect(),
-            note,
-        )
+        self.manifest_of(self.changed().filter(|object| !object.is_workload()).collect(), note)
     }
 
     fn manifest_of(&self, mut objects: Vec<&Object>, note: &str) -> Option<String> {
         // A pod needs its account and its roles first.
-        objects.sort_by_key(|object| object.pod_spec().is_some());
+        objects.sort_by_key(|object| object.is_workload());
         let changes = self.changes.iter().map(|change| format!("# - {change}\n"));
         let removed =
             self.removed().map(|object| format!("# {} is no longer needed.\n", identity(object)));

@@ -13,7 +13,10 @@ pub(super) fn undo(raw: &str) -> String {
         }
         rest = after;
         match character {
-            '\u{1b}' | '␛' | '\u{fffd}' => rest = &rest[colour_code(rest).unwrap_or(0)..],
+            '\u{1b}' | '␛' | '\u{fffd}' if let Some(length) = colour_code(rest) => {
+                rest = &rest[length..]
+            }
+            '\u{1b}' | '␛' => {}
             '^' if rest.starts_with("[[") => {
                 rest = &rest[colour_code(&rest[1..]).map_or(0, |n| n + 1)..]
             }
@@ -24,6 +27,8 @@ pub(super) fn undo(raw: &str) -> String {
             }
             '\\' | '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{feff}' | '\u{ad}' => {}
             '“' | '”' | '„' | '‟' | '«' | '»' | '″' | '＂' => plain.push('"'),
+            // In a log, what was not UTF-8 is nearly always a word processor's quote.
+            char::REPLACEMENT_CHARACTER => plain.push('"'),
             '‘' | '’' | '‚' | '′' => plain.push('\''),
             '‐' | '‑' | '–' => plain.push('-'),
             '\n' => plain.push('\n'),

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use pvcheck_diagnosis::Diagnosis;
 use pvcheck_model::evidence::{AuditRecord, ClusterEvent, Decision, LogLine, Request};
 use pvcheck_model::finding::{Finding, Kind};
+use pvcheck_model::k8s::AnyObject;
 use pvcheck_model::object::{Object, ObjectRef};
 use pvcheck_model::wait::{Stage, Wait};
 use pvcheck_model::yaml;
@@ -109,7 +110,11 @@ pub fn line(second: i64, text: &str) -> LogLine {
 }
 
 /// The controller's pod, whose one container has this status.
-pub fn pod(status: &str) -> Object {
+pub fn pod(status: &str) -> AnyObject {
+    written_pod(status).typed().expect("a pod")
+}
+
+pub fn written_pod(status: &str) -> Object {
     objects(&format!(
         r#"{{apiVersion: v1, kind: Pod, metadata: {{name: ctl-7f9-x2, namespace: store}}, spec: {{serviceAccountName: ctl, containers: [{{name: main, image: "r.example/csi-provisioner:v1"}}]}}, status: {{phase: Running, podIP: 10.0.0.7, containerStatuses: [{{name: main, {status}}}]}}}}"#
     ))
@@ -117,11 +122,13 @@ pub fn pod(status: &str) -> Object {
 }
 
 /// The claim, once Kubernetes has handed it to this provisioner.
-pub fn handed_to(driver: &str) -> Object {
-    objects(&format!(
-        "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data, namespace: {TESTS}, uid: u-17, annotations: {{volume.kubernetes.io/storage-provisioner: {driver}}}}}, spec: {{storageClassName: disk}}}}"
-    ))
-    .remove(0)
+pub fn handed_to(driver: &str) -> AnyObject {
+    let claim = objects(&format!(
+        "{{apiVersion: v1, kind: PersistentVolumeClaim, spec: {{storageClassName: disk}}, \
+     metadata: {{name: data, namespace: {TESTS}, uid: u-17, \
+     annotations: {{volume.kubernetes.io/storage-provisioner: {driver}}}}}}}"
+    ));
+    claim[0].typed().expect("a claim")
 }
 
 /// A cell whose install ends at second 10, with its pod running and a claim waiting.

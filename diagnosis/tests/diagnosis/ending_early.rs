@@ -342,11 +342,11 @@ fn a_snapshot_that_nothing_acts_on_blocks_unless_a_controller_is_there() {
         })
     };
     let mut absent = after(&follows("kube-controller-manager"));
-    absent.observe(snapshot);
+    absent.observe(&snapshot.typed().unwrap());
     assert_eq!(blockers(&mut absent, &ready, 24), [Kind::NoSnapshotController]);
     let starting = running(&chart_with(&[("csi-provisioner", "snapshot-controller")]));
     for mut present in [after(&follows("any-name")), starting] {
-        present.observe(snapshot);
+        present.observe(&snapshot.typed().unwrap());
         assert_eq!(blockers(&mut present, &ready, LATE), []);
     }
 }
@@ -354,7 +354,7 @@ fn a_snapshot_that_nothing_acts_on_blocks_unless_a_controller_is_there() {
 #[test]
 fn a_claim_that_is_meant_to_be_refused_gives_no_finding() {
     let mut diagnosis = running(CHART);
-    diagnosis.provoke(&claim());
+    diagnosis.expect_refusal(&claim());
     let message = format!(
         "{TESTS}/data: UnauthorizedOperation: You are not authorized to perform this operation."
     );

@@ -3,12 +3,12 @@
 use pvcheck_diagnosis::{Diagnosis, allow_line};
 use pvcheck_model::evidence::{AuditRecord, Permission};
 use pvcheck_model::finding::Kind;
-use pvcheck_model::variant::Variant;
+use pvcheck_model::variant::VariantFile;
 use pvcheck_model::yaml;
 
 use crate::cell::{
     CHART, TESTS, USER, allowed, at, by, chart_with, claim, denied, id, kinds, line, objects, pod,
-    running, warning,
+    running, warning, written_pod,
 };
 
 const LOG_DENIAL: &str = r#"pods "helper" is forbidden: User "system:serviceaccount:store:ctl" cannot get resource "pods/log" in API group "" in the namespace "store""#;
@@ -72,9 +72,9 @@ fn other_errors_and_other_accounts_do_not_count() {
 #[test]
 fn a_pod_that_is_being_deleted_may_lose_its_token() {
     let mut diagnosis = running(CHART);
-    let mut leaving = pod("state: {running: {}}");
+    let mut leaving = written_pod("state: {running: {}}");
     leaving.value["metadata"]["deletionTimestamp"] = at(19).to_string().into();
-    diagnosis.observe(&leaving);
+    diagnosis.observe(&leaving.typed().unwrap());
     diagnosis.audit(&unauthenticated("10.0.0.7"));
     assert_eq!(diagnosis.forbidden(), []);
 }
@@ -162,7 +162,7 @@ fn the_printed_line_of_config_allows_that_denial_and_no_other() {
         [denied(20, "get pods/log store/helper"), denied(21, "get pods/status store/helper")];
     let mut strict = running(CHART);
     strict.audit(&records[0]);
-    let variant: Variant =
+    let variant: VariantFile =
         yaml::parse(&allow_line(&strict.forbidden()[0]).unwrap(), "variant.yaml").unwrap();
     let mut lenient = Diagnosis::new(variant.allow);
     lenient.installed(&objects(CHART));
@@ -220,9 +220,9 @@ fn a_401_on_the_hosts_network_is_known_from_the_pods_log() {
     for (host_network, expected) in [(true, &[Kind::Unauthenticated][..]), (false, &[])] {
         let mut diagnosis = running(CHART);
         diagnosis.audit(&allowed(19, "list pods"));
-        let mut speaker = pod("state: {running: {}}");
+        let mut speaker = written_pod("state: {running: {}}");
         speaker.value["spec"]["hostNetwork"] = host_network.into();
-        diagnosis.observe(&speaker);
+        diagnosis.observe(&speaker.typed().unwrap());
         diagnosis.log(&line(20, "failed to list *v1.Pod: Unauthorized"));
         assert_eq!(kinds(&diagnosis.forbidden()), expected);
     }

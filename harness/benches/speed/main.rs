@@ -30,9 +30,11 @@ struct Args {
     /// What to measure [default: all]
     parts: Vec<Part>,
     /// How many times to measure each figure
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Run kind on your own engine with the stock node image, in place of the tests' engine and image
+    /// Run kind on your own engine with the stock node image, in place of the tests' engine and
+    /// image
     #[arg(long)]
     own_engine: bool,
     /// `cargo bench` passes this

@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::tools::{Tool, Tools};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::{Tool, Tools};
 use pvcheck_model::record::Status;
-use pvcheck_model::variant::Variant;
+use pvcheck_model::variant::VariantFile;
 
 use crate::account::Account;
 use crate::kept::{Kept, kubectl};
@@ -20,7 +20,8 @@ const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/chainsaw
 /// What makes pvcheck do the same work as those tests.
 const SAME_WORK: [&str; 3] = [TWO_SCENARIOS[0], TWO_SCENARIOS[1], "--storage-class=csi-reference"];
 const CHAINSAW_ARGS: [&str; 4] = ["test", "--no-color", "--test-dir", TESTS];
-/// kind gets the one setting of pvcheck's that speeds up a mount, so that it does not count against Chainsaw.
+/// kind gets the one setting of pvcheck's that speeds up a mount, so that it does not count against
+/// Chainsaw.
 const KIND_CONFIG: &str = "apiVersion: kind.x-k8s.io/v1alpha4\nkind: Cluster
 kubeadmConfigPatches: ['{kind: KubeletConfiguration, nodeStatusUpdateFrequency: 1s}']";
 const REFUSED_LOCK: &str = "base: csi-reference\npatches:
@@ -53,7 +54,7 @@ impl Pipeline {
         let tools = Tools::new(Cache::for_user().unwrap());
         pvcheck_fixtures::unpack(&folder.path("")).unwrap();
         let driver = folder.path("variants/csi-reference/variant.yaml");
-        let mut recipes = pvcheck_model::yaml::read::<Variant>(&driver).unwrap().images;
+        let mut recipes = pvcheck_model::yaml::read::<VariantFile>(&driver).unwrap().images;
         recipes.extend(rig::recipes_named("/sig-storage/"));
         recipes.extend(rig::recipes_named(pvcheck_suites::PROBE_IMAGE));
         rig::write_archive(&recipes, &tools, &folder.path("images.tar"));

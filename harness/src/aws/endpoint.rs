@@ -3,11 +3,10 @@
 //! They are installed with the variant's own, so that the model's log is evidence.
 
 use pvcheck_fixtures::ec2::Account;
+use pvcheck_model::error::Result;
 use pvcheck_model::image::Recipe;
 use pvcheck_model::object::Object;
 use pvcheck_model::yaml;
-
-use crate::error::Result;
 
 pub(super) const URL: &str = "http://ec2.pvcheck-aws.svc:8080";
 const NAMESPACE: &str = "pvcheck-aws";
@@ -31,15 +30,11 @@ pub(super) fn objects(policy: &str, account: &Account) -> Result<Vec<Object>> {
         ("account", Some(id)),
         ("cluster", cluster.as_ref()),
     ];
-    let args = objects.iter_mut().find_map(|object| {
-        object.pod_spec_mut()?.pointer_mut("/containers/0/args")?.as_array_mut()
-    });
-    if let Some(args) = args {
-        args.extend(
-            flags
-                .into_iter()
-                .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?).into())),
-        );
+    let flags = flags.map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+    for object in &mut objects {
+        object.edit_pod_spec(|pod| {
+            pod.containers[0].args.get_or_insert_default().extend(flags.iter().flatten().cloned())
+        });
     }
     Ok(objects)
 }

@@ -8,12 +8,12 @@ mod tests;
 
 use pvcheck_diagnosis::iam::Policy;
 use pvcheck_fixtures::ec2::Account;
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::input::read_text;
 use pvcheck_model::object::Object;
 use pvcheck_model::variant::Variant;
 
 pub use self::endpoint::{policy_in, recipe, set_policy};
-use crate::error::{Error, Result};
 
 const ALLOW_ALL: &str = r#"{"Version": "2012-10-17", "Statement": {"Effect": "Allow", "Action": "ec2:*", "Resource": "*"}}"#;
 /// The account that AWS's own examples use.
@@ -49,7 +49,8 @@ impl Aws {
             };
         }
         let policy = variant.iam_policy.as_deref().map(read_text).transpose()?;
-        let file = variant.iam_policy.as_deref().map(crate::config::shown).unwrap_or_default();
+        let file =
+            variant.iam_policy.as_deref().map(pvcheck_model::input::shown).unwrap_or_default();
         let hints = Policy::parse(policy.as_deref().unwrap_or(ALLOW_ALL), &file)?.hints();
         let choose = |given: Option<&String>, named: &[String], flag: &str| match (given, named) {
             (Some(given), _) if !is_name(given) => {
@@ -86,14 +87,14 @@ impl Aws {
         objects.retain(|object| !containers::is_node_plugin(object));
         let cluster = self.account.cluster.as_deref().filter(|_| self.sets_tags);
         for object in objects.iter_mut() {
-            containers::rewire(object, &self.account.region, cluster);
+            object.edit_pod_spec(|pod| containers::rewire(pod, &self.account.region, cluster));
         }
         objects
             .extend(endpoint::objects(self.policy.as_deref().unwrap_or(ALLOW_ALL), &self.account)?);
         Ok(())
     }
 
-    /// What every report says of the stand-in.
+    /// VariantFlags every report says of the stand-in.
     pub fn note(&self) -> String {
         let Account { partition, region, id, cluster } = &self.account;
         let cluster =

@@ -65,7 +65,7 @@ fn for_clusters(names: &[&str]) -> Option<Value> {
 }
 
 fn driver_args(objects: &[Object]) -> &Value {
-    &objects[0].pod_spec().unwrap()["containers"][0]["args"]
+    &objects[0].value["spec"]["template"]["spec"]["containers"][0]["args"]
 }
 
 #[test]
@@ -86,12 +86,9 @@ fn every_aws_container_gets_the_model_and_dummy_keys_and_nothing_of_the_users() 
             ("AWS_SECRET_ACCESS_KEY", "pvcheck-dummy"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ] {
-            let set: Vec<_> = container["env"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .filter(|it| it["name"] == name)
-                .collect();
+            let env = json!(container.env);
+            let set: Vec<_> =
+                env.as_array().unwrap().iter().filter(|it| it["name"] == name).collect();
             assert_eq!(set, [&json!({"name": name, "value": value})]);
         }
     }

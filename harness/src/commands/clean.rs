@@ -1,20 +1,20 @@
 //! `pvcheck clean`: removes the clusters that this user's kept or killed runs left.
 
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::tools::Tools;
-use pvcheck_clusters::{Job, ProviderKind, provider};
+use pvcheck_clusters::ProviderKind;
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::Tools;
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::record::Exit;
+use strum::VariantArray;
 
-use crate::cli::print;
-use crate::error::{Error, Result};
+use crate::output::print;
 
 pub fn run() -> Result<Exit> {
     let (tools, job) = (Tools::new(Cache::for_user()?), Job::default());
     let (mut removed, mut failures) = (0, Vec::new());
-    for kind in [ProviderKind::Local, ProviderKind::Kind, ProviderKind::K3d] {
-        // A provider that this system lacks has left nothing on it.
-        let Ok((_, provider)) = provider(kind, &tools, &job) else { continue };
-        match provider.clean(&job) {
+    for kind in ProviderKind::VARIANTS {
+        match kind.clean(&tools, &job) {
             Ok(things) => {
                 removed += things.len();
                 print(

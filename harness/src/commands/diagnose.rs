@@ -4,29 +4,32 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::tools::Tools;
 use pvcheck_diagnosis::offline::{self, Offline};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::Tools;
+use pvcheck_install::{RenderContext, Services};
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::input::InputError;
 use pvcheck_model::object::Object;
 use pvcheck_model::record::Exit;
+use pvcheck_model::redact::Redact;
 use pvcheck_reports::{Palette, findings_text};
 
-use crate::cli::print;
 use crate::config::{BuiltIns, Loader};
-use crate::error::{Error, Result};
-use crate::render::{Package, Services, Setting};
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Logs, `kubectl describe` output, audit logs or issue threads; a folder of them; or - for standard input [default: standard input, unless it is a terminal]
+    /// Logs, `kubectl describe` output, audit logs or issue threads; a folder of them; or - for
+    /// standard input [default: standard input, unless it is a terminal]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// How to print the findings
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-    /// What was installed (manifests, a kustomization, a chart or a variant), to name the root cause and the object to change
+    /// What was installed (manifests, a kustomization, a chart or a variant), to name the root
+    /// cause and the object to change
     #[arg(long, value_name = "PATH")]
     manifests: Vec<String>,
     /// The namespace of manifests that name none [default: the refused account's]
@@ -57,7 +60,8 @@ pub fn run(mut args: Args) -> Result<Exit> {
     for path in &args.files {
         read(&mut offline, path)?;
     }
-    let findings = offline.findings(&manifests);
+    let mut findings = offline.findings(&manifests);
+    findings.redact();
     print(&match args.format {
         Format::Json => format!("{:#}\n", serde_json::json!({ "findings": findings })),
         Format::Text if findings.is_empty() => "No findings.\n".to_owned(),
@@ -68,11 +72,11 @@ pub fn run(mut args: Args) -> Result<Exit> {
 
 fn installed(target: &str, namespace: Option<&String>) -> Result<Vec<Object>> {
     let (built_ins, tools) = (BuiltIns::unpack()?, Tools::new(Cache::for_user()?));
-    let setting = Setting { tools: &tools, kubernetes: None, services: &Services::pending() };
-    let mut variant = Loader::new(&built_ins).target(target)?;
-    variant.namespace = namespace.cloned().or(variant.namespace);
-    let objects = Package::of_variant(&variant).render(&setting, &Job::default())?.objects;
-    Ok(match &variant.namespace {
+    let context = RenderContext { tools: &tools, kubernetes: None, services: &Services::pending() };
+    let mut package = Loader::new(&built_ins).target(target)?.package();
+    package.namespace = namespace.cloned().or(package.namespace);
+    let objects = pvcheck_install::render(&package, &context, &Job::default())?.objects;
+    Ok(match &package.namespace {
         Some(namespace) => offline::placed(&objects, namespace),
         None => objects,
     })

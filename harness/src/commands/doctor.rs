@@ -1,13 +1,14 @@
 //! `pvcheck doctor`: what this machine has, what would be fetched, and what is missing.
 
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::engine::Engine;
-use pvcheck_clusters::tools::{Status, Tool, Tools};
+use pvcheck_clusters::{ProviderKind, Requirements};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::{Status, Tool, Tools};
+use pvcheck_model::error::Result;
 use pvcheck_model::record::Exit;
+use strum::VariantArray;
 
-use crate::cli::print;
-use crate::error::Result;
+use crate::output::print;
 
 /// One thing that is needed, and whether it can be had.
 struct Need {
@@ -45,13 +46,13 @@ impl Need {
 
 pub fn run() -> Result<Exit> {
     let tools = Tools::new(Cache::for_user()?);
-    let engine = Engine::find(&Job::default()).map(|engine| engine.client().to_owned());
-    let docker = Engine::first_of(&["docker"], &Job::default()).map(|_| "docker".to_owned());
-    let providers = [
-        ("local", local_needs(&tools)),
-        ("kind", vec![Need::found("engine", engine), Need::tool(Tool::Kind, &tools)]),
-        ("k3d", vec![Need::found("engine", docker), Need::tool(Tool::K3d, &tools)]),
-    ];
+    let needs_of = |kind: &ProviderKind| {
+        let Requirements { host: (name, found), tools: programs } =
+            kind.requirements(&tools, &Job::default())?;
+        let programs = programs.into_iter().map(|tool| Need::tool(tool, &tools));
+        Some((*kind, Vec::from_iter([Need::found(name, found)].into_iter().chain(programs))))
+    };
+    let providers: Vec<_> = ProviderKind::VARIANTS.iter().filter_map(needs_of).collect();
     let works = |needs: &[Need]| needs.iter().all(|need| need.state != State::Missing);
 
     let mut text = format!("cache: {}\n", tools.cache().root().display());
@@ -66,27 +67,6 @@ pub fn run() -> Result<Exit> {
     }
     text += "\nNo throwaway cluster can run here; only --cluster existing can.\n";
     print(&text).map(|_| Exit::Harness)
-}
-
-#[cfg(target_os = "linux")]
-fn local_needs(tools: &Tools) -> Vec<Need> {
-    use pvcheck_clusters::local::{Local, Privilege};
-
-    let privilege = Local::new(tools.clone()).privilege(&Job::default());
-    let root = privilege.map(|privilege| match privilege {
-        Privilege::Root => "pvcheck runs as root".to_owned(),
-        Privilege::Sudo => "through sudo, for the node alone".to_owned(),
-        Privilege::SudoWithPassword => {
-            "if sudo, which will ask for a password, allows it".to_owned()
-        }
-    });
-    let programs = Local::tools(Default::default()).map(|tool| Need::tool(tool, tools));
-    std::iter::once(Need::found("root", root)).chain(programs).collect()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn local_needs(_: &Tools) -> Vec<Need> {
-    vec![Need::found("Linux", Err("the local cluster runs on Linux only"))]
 }
 
 fn section(title: &str, needs: &[Need]) -> String {

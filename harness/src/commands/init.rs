@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::record::Exit;
 use pvcheck_model::yaml;
 use serde_json::json;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::cli::print;
 use crate::config::{DEFAULT_FILE, Selection};
-use crate::error::{Error, Result};
+use crate::output::print;
 use crate::plan;
 
 /// Deep enough for `deploy/helm/charts/NAME`.
@@ -59,7 +59,8 @@ pub fn run(Args { targets }: Args) -> Result<Exit> {
         None => json!(target),
     });
     let text = format!(
-        "# `pvcheck plan` lists the cells, and `pvcheck schema` describes every key.\n{}{SUGGESTIONS}",
+        "# `pvcheck plan` lists the cells, and `pvcheck schema` describes every key.\n\
+         {}{SUGGESTIONS}",
         yaml::to_string(&json!({"version": 1, "variants": Vec::from_iter(variants)}))
     );
     let unwritten = |error| Error::Environment(format!("cannot write {DEFAULT_FILE}: {error}"));
@@ -97,7 +98,8 @@ fn find_charts() -> Result<Vec<String>> {
         }
     }
     if charts.is_empty() {
-        let cause = "found no chart in or below this folder; name a target, as in `pvcheck init ./charts/my-driver`";
+        let cause = "found no chart in or below this folder; name a target, as in `pvcheck init \
+            ./charts/my-driver`";
         return Err(Error::Usage(cause.to_owned()));
     }
     Ok(charts)

@@ -1,15 +1,15 @@
 //! `pvcheck list`.
 
+use pvcheck_model::error::Result;
 use pvcheck_model::record::Exit;
 
-use crate::cli::print;
-use crate::error::Result;
+use crate::output::print;
 
 pub fn run() -> Result<Exit> {
-    let scenarios = pvcheck_suites::catalogue().map(|entry| {
+    let scenarios = pvcheck_suites::SCENARIOS.iter().map(|entry| {
         (
             entry.name.to_owned(),
-            format!("{}{}", entry.proves, if entry.opt_in { " (opt-in)" } else { "" }),
+            format!("{}{}", entry.proves, if entry.is_opt_in() { " (opt-in)" } else { "" }),
         )
     });
     let sections = [

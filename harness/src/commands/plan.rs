@@ -1,16 +1,18 @@
 //! `pvcheck plan`: prints the cells of a run, and starts nothing.
 
 use clap::ValueEnum;
+use pvcheck_clusters::ClusterSpec;
+use pvcheck_install::without_credentials;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::shown;
 use pvcheck_model::record::Exit;
 use pvcheck_model::units::FormatVersion;
-use pvcheck_model::variant::Variant;
+use pvcheck_model::variant::{Package, Variant};
 use serde_json::{Value, json};
 
-use crate::cli::print;
-use crate::config::{Selection, shown};
-use crate::error::{Error, Result};
+use crate::config::Selection;
+use crate::output::print;
 use crate::plan::{self, Cell};
-use crate::render::without_credentials;
 
 /// The most jobs that GitHub Actions makes from one matrix.
 const MOST_GITHUB_JOBS: usize = 256;
@@ -51,7 +53,7 @@ pub fn run(args: Args) -> Result<Exit> {
 
 fn table(cells: &[Cell]) -> String {
     let row = |cell: &Cell| {
-        let installs = installs(&cell.variant);
+        let installs = cell.variant.package().map(installs).unwrap_or_default();
         let installs = if installs.is_empty() { "nothing".into() } else { installs.join(", ") };
         [cell.id.variant.clone(), cell.id.cluster.clone(), installs]
     };
@@ -64,9 +66,9 @@ fn table(cells: &[Cell]) -> String {
     lines.chain([total]).collect()
 }
 
-fn installs(variant: &Variant) -> Vec<String> {
+fn installs(package: &Package) -> Vec<String> {
     let show = |entry: &str| without_credentials(&shown(entry.as_ref()));
-    let chart = variant.chart.as_ref().map(|chart| {
+    let chart = package.chart.as_ref().map(|chart| {
         let mut text = format!("chart {}", show(&chart.source));
         text.extend(chart.version.iter().map(|version| format!(" {version}")));
         text.extend(chart.repository.iter().map(|url| format!(" from {}", show(url))));
@@ -74,18 +76,26 @@ fn installs(variant: &Variant) -> Vec<String> {
         text
     });
     let kustomization =
-        variant.kustomize.as_deref().map(|path| format!("kustomization {}", shown(path)));
+        package.kustomize.as_deref().map(|path| format!("kustomization {}", shown(path)));
     chart
         .into_iter()
         .chain(kustomization)
-        .chain(variant.manifests.iter().map(|m| show(m)))
+        .chain(package.manifests.iter().map(|m| show(m)))
         .collect()
 }
 
 /// The values of `set` are left out, since they may be secrets.
 fn settings(cell: &Cell) -> Value {
     let Cell { id, variant, cluster, .. } = cell;
+    let (image, context) = match cluster {
+        ClusterSpec::Auto(spec) | ClusterSpec::Kind(spec) | ClusterSpec::K3d(spec) => {
+            (&spec.image, &None)
+        }
+        ClusterSpec::Existing(spec) => (&None, &spec.context),
+        ClusterSpec::Local(_) => (&None, &None),
+    };
     let package = |variant: &Variant| {
+        let variant = &variant.package().cloned().unwrap_or_default();
         let chart = variant.chart.as_ref();
         json!({
             "installs": installs(variant),
@@ -100,13 +110,13 @@ fn settings(cell: &Cell) -> Value {
         "name": id.to_string(),
         "variant": id.variant,
         "cluster": id.cluster,
-        "provider": cell.provider,
-        "kubernetes": cluster.kubernetes,
-        "node_image": cluster.image,
-        "workers": cluster.workers,
-        "context": cluster.context,
+        "provider": cluster.kind(),
+        "kubernetes": cell.kubernetes().map(ToString::to_string),
+        "node_image": image,
+        "workers": cluster.nodes().map_or(0, |nodes| nodes.workers),
+        "context": context,
         "may_disrupt": cell.may_disrupt,
-        "bundled": cell.test_bundled,
+        "bundled": cell.tests_bundled(),
         "package": package(variant),
         "upgrade_from": cell.previous.as_ref().map(package),
         "prerequisites": Vec::from_iter(variant.prerequisites.iter().map(|needed| &needed.name)),
@@ -116,7 +126,7 @@ fn settings(cell: &Cell) -> Value {
         "timeout": variant.timeout,
         "capabilities": variant.capabilities,
         "allow": variant.allow,
-        "rbac_only": variant.is_rbac_only(),
+        "rbac_only": variant.rbac_only,
         "scenarios": cell.scenarios,
         "load": cell.loads,
         "pull": cell.pull,
@@ -130,7 +140,12 @@ fn github_matrix(cells: &[Cell]) -> Value {
     // Shards are dealt in this order, so each job is named after the first of its cells.
     let jobs = ids.iter().zip(1..=total).map(|(id, index)| {
         let shard = format!("{index}/{total}");
-        json!({"name": id.to_string(), "variant": id.variant, "cluster": id.cluster, "shard": shard})
+        json!({
+            "name": id.to_string(),
+            "variant": id.variant,
+            "cluster": id.cluster,
+            "shard": shard,
+        })
     });
     json!({"include": Vec::from_iter(jobs)})
 }

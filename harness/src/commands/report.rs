@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use clap::{Subcommand, ValueEnum};
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::event::Event;
 use pvcheck_model::record::{Exit, RunRecord};
+use pvcheck_model::sync::lock;
 use pvcheck_reports::{Format, OutFolder, Reporters, Screen, gate, read_run, write_reports};
 
-use crate::cli::print;
-use crate::error::{Error, Result};
-use crate::sync::lock;
+use crate::output::print;
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::record::Exit;
 use pvcheck_model::units::Span;
 
-use super::run::{How, run_and_judge};
-use crate::cli::print;
-use crate::config::{Place, Selection, ShardChoice, What};
-use crate::error::{Error, Result};
+use super::run::{RunFlags, run_and_judge};
+use crate::config::{ClusterFlags, Selection, ShardChoice, VariantFlags};
+use crate::output::print;
 use crate::plan;
 use crate::repro::{self, Draft};
 
@@ -19,11 +19,13 @@ const MOST_JOBS: usize = 4;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "pvcheck repro [OPTIONS] <NAME|PATH>...\n       pvcheck repro [OPTIONS] --all\n       pvcheck repro [OPTIONS] --from <REPORT> [TARGET]",
+    override_usage = "pvcheck repro [OPTIONS] <NAME|PATH>...\n       pvcheck repro [OPTIONS] \
+        --all\n       pvcheck repro [OPTIONS] --from <REPORT> [TARGET]",
     // A reproduction says itself what to test.
-    mut_group("What", |group| group.requires("from")),
+    mut_group("VariantFlags", |group| group.requires("from")),
     mut_arg("config", |arg| arg.hide(true)),
-    mut_arg("jobs", |arg| arg.help("How many sides to run at once, each on a cluster of its own [default: 2 to 4, by the number of cores]")),
+    mut_arg("jobs", |arg| arg.help("How many sides to run at once, each on a cluster of its own \
+        [default: 2 to 4, by the number of cores]")),
 )]
 pub struct Args {
     /// A built-in reproduction, or the folder or file of your own. With --from, the TARGET to run
@@ -45,22 +47,22 @@ pub struct Args {
     #[arg(long, value_name = "I/N")]
     shard: Option<ShardChoice>,
     #[command(flatten)]
-    what: What,
+    variant: VariantFlags,
     #[command(flatten)]
-    place: Place,
+    cluster: ClusterFlags,
     #[command(flatten)]
-    how: How,
+    flags: RunFlags,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let Args { mut words, all, from, save, timeout, shard, what, place, mut how } = args;
-    let selection = Selection { targets: Vec::new(), timeout, shard, what, place };
+    let Args { mut words, all, from, save, timeout, shard, variant, cluster, mut flags } = args;
+    let selection = Selection { targets: Vec::new(), timeout, shard, variant, cluster };
     if let Some(report) = from {
         return from_report(
             &report,
             save.as_deref(),
             &Selection { targets: words, ..selection },
-            &how,
+            &flags,
         );
     }
     if all {
@@ -68,27 +70,27 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let (plan, trials) = repro::plan(&words, &selection)?;
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    how.jobs = how.jobs.or(NonZeroUsize::new(cores.clamp(FEWEST_JOBS, MOST_JOBS)));
+    flags.jobs = flags.jobs.or(NonZeroUsize::new(cores.clamp(FEWEST_JOBS, MOST_JOBS)));
     let judge = |cells: &mut [_]| trials.iter().for_each(|trial| trial.judge(cells));
-    run_and_judge(&plan, &plan.cells, &how, judge).map(|(exit, _)| exit)
+    run_and_judge(&plan, &plan.cells, &flags, judge).map(|(exit, _)| exit)
 }
 
 fn from_report(
     report: &Path,
     save: Option<&Path>,
     selection: &Selection,
-    how: &How,
+    flags: &RunFlags,
 ) -> Result<Exit> {
     if selection.targets.len() > 1 {
         return Err(Error::Usage("--from takes one TARGET".to_owned()));
     }
     let draft = Draft::read(report)?;
     let plan = (!selection.targets.is_empty()).then(|| plan::make(selection)).transpose()?;
-    let folder = draft.save(save, &how.out, selection)?;
+    let folder = draft.save(save, &flags.out, selection)?;
     let exit = print(&pvcheck_reports::printable(&draft.summary(&folder, selection)))?;
     let Some(plan) = plan else { return Ok(exit) };
     let judge = |cells: &mut [_]| {
         cells.iter_mut().for_each(|cell| repro::judge_target(&draft.name, &draft.expect, cell));
     };
-    run_and_judge(&plan, &plan.cells, how, judge).map(|(exit, _)| exit)
+    run_and_judge(&plan, &plan.cells, flags, judge).map(|(exit, _)| exit)
 }

@@ -4,12 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use futures::StreamExt;
+use pvcheck_model::error::Result;
 use pvcheck_model::event::Event;
 use pvcheck_model::loads;
 use pvcheck_model::record::{CellRecord, Exit, RunRecord};
 
 use crate::config::Selection;
-use crate::error::Result;
 use crate::fix;
 use crate::plan::{self, Cell, Plan};
 use crate::runner::{Options, Runner};
@@ -22,25 +22,27 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    how: How,
+    flags: RunFlags,
 }
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "How")]
-pub struct How {
+pub struct RunFlags {
     /// The folder for the reports and the evidence
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     pub out: PathBuf,
     /// How many cells to run side by side, each on a cluster of its own [default: 1]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
-    /// How often to try a failed case again. One that then passes is reported as flaky; a denial is never retried
+    /// How often to try a failed case again. One that then passes is reported as flaky; a denial is
+    /// never retried
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub retries: usize,
     /// Leave each cluster running, and say how to reach it
     #[arg(long)]
     pub keep: bool,
-    /// Mend missing permissions and run again until a fresh install passes, and write the change to fix.yaml
+    /// Mend missing permissions and run again until a fresh install passes, and write the change to
+    /// fix.yaml
     #[arg(long)]
     pub fix: bool,
     /// End each cell at its first failed case or refusal
@@ -51,7 +53,7 @@ pub struct How {
     pub baseline: Option<PathBuf>,
 }
 
-impl Default for How {
+impl Default for RunFlags {
     fn default() -> Self {
         Self {
             out: DEFAULT_OUT.into(),
@@ -67,31 +69,33 @@ impl Default for How {
 
 pub fn run(args: Args) -> Result<Exit> {
     let plan = plan::make(&args.selection)?;
-    run_cells(&plan, &plan.cells, &args.how).map(|(exit, _)| exit)
+    run_cells(&plan, &plan.cells, &args.flags).map(|(exit, _)| exit)
 }
 
 /// Runs `cells`, which are all or some of those of `plan`, and writes the reports.
-pub fn run_cells(plan: &Plan, cells: &[Cell], how: &How) -> Result<(Exit, RunRecord)> {
-    run_and_judge(plan, cells, how, |_| {})
+pub fn run_cells(plan: &Plan, cells: &[Cell], flags: &RunFlags) -> Result<(Exit, RunRecord)> {
+    run_and_judge(plan, cells, flags, |_| {})
 }
 
 /// The same, with `judge` having its say on the cells' records before they are reported.
 pub fn run_and_judge(
     plan: &Plan,
     cells: &[Cell],
-    how: &How,
+    flags: &RunFlags,
     judge: impl FnOnce(&mut [CellRecord]),
 ) -> Result<(Exit, RunRecord)> {
-    if how.fix {
+    if flags.fix {
         fix::check(cells)?;
     }
     // The baseline may be in the folder that this run is about to clear.
-    let baseline = how.baseline.as_deref().map(pvcheck_reports::read_run).transpose()?;
-    let session = Session::start(&how.out, plan.snapshot_addon()?)?;
+    let baseline = flags.baseline.as_deref().map(pvcheck_reports::read_run).transpose()?;
+    let session = Session::start(&flags.out, plan.snapshot_addon()?)?;
     let mut run = session.run(cells.iter().map(|cell| cell.id.clone()).collect(), async {
-        let mut records =
-            side_by_side(how.jobs, cells.iter().map(|cell| run_cell(&session.runner, cell, how)))
-                .await;
+        let mut records = concurrently(
+            flags.jobs,
+            cells.iter().map(|cell| run_cell(&session.runner, cell, flags)),
+        )
+        .await;
         match plan.shard.is_none() && cells.len() == plan.cells.len() {
             true => loads::fail_unused(&mut records),
             false => loads::note_unused(&mut records),
@@ -106,8 +110,9 @@ pub fn run_and_judge(
     Ok((session.finish(run.clone())?, run))
 }
 
-/// Runs `jobs` pieces of work at a time, starting the next as soon as any ends, and keeps their order.
-pub async fn side_by_side<T>(
+/// Runs `jobs` pieces of work at a time, starting the next as soon as any ends, and keeps their
+/// order.
+pub async fn concurrently<T>(
     jobs: Option<NonZeroUsize>,
     work: impl Iterator<Item = impl Future<Output = T>>,
 ) -> Vec<T> {
@@ -120,19 +125,19 @@ pub async fn side_by_side<T>(
     done.into_iter().map(|(_, result)| result).collect()
 }
 
-async fn run_cell(runner: &Runner, cell: &Cell, how: &How) -> CellRecord {
-    runner.outlet.send(Event::CellStarted(cell.id.clone()));
+async fn run_cell(runner: &Runner, cell: &Cell, flags: &RunFlags) -> CellRecord {
+    runner.events.send(Event::CellStarted(cell.id.clone()));
     let options = Options {
-        keep: how.keep,
-        retries: how.retries,
-        fail_fast: how.fail_fast,
-        stop_at_refusal: how.fail_fast,
+        keep: flags.keep,
+        retries: flags.retries,
+        fail_fast: flags.fail_fast,
+        stop_at_refusal: flags.fail_fast,
         ..Options::default()
     };
     let mut run = runner.run(cell, &options).await;
-    if how.fix {
-        run.record.repair = fix::repair(runner, cell, &run, how.retries).await;
+    if flags.fix {
+        run.record.repair = fix::repair(runner, cell, &run, flags.retries).await;
     }
-    runner.outlet.send(Event::CellFinished(Box::new(run.record.clone())));
+    runner.events.send(Event::CellFinished(Box::new(run.record.clone())));
     run.record
 }

@@ -1,15 +1,15 @@
 //! `pvcheck schema`: prints the JSON Schema of a file that users write.
 
 use clap::ValueEnum;
+use pvcheck_model::error::Result;
 use pvcheck_model::record::Exit;
 use pvcheck_model::reproduction::Reproduction;
-use pvcheck_model::variant::Variant;
+use pvcheck_model::variant::VariantFile;
 use pvcheck_suites::Script;
 use schemars::generate::SchemaSettings;
 
-use crate::cli::print;
 use crate::config::Config;
-use crate::error::Result;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let mut schema = match args.file {
         File::Config => generator.into_root_schema_for::<Config>(),
         File::Repro => generator.into_root_schema_for::<Reproduction>(),
-        File::Variant => generator.into_root_schema_for::<Variant>(),
+        File::Variant => generator.into_root_schema_for::<VariantFile>(),
         File::Scenario => generator.into_root_schema_for::<Script>(),
     };
     // A variant within pvcheck.yaml has no version, so its type cannot demand one.

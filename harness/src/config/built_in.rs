@@ -2,13 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::BUILT_IN_FOLDER;
 use tempfile::TempDir;
-
-use crate::error::{Error, Result};
-
-const FOLDER_PREFIX: &str = "pvcheck-built-in-";
-/// Marks a built-in variant's name, in a target and in the sources of its objects.
-pub(super) const SCHEME: &str = "built-in:";
 
 /// The unpacked files. Dropping this removes them.
 #[derive(Debug)]
@@ -17,7 +13,7 @@ pub struct BuiltIns(TempDir);
 impl BuiltIns {
     pub fn unpack() -> Result<Self> {
         let unpack = || {
-            let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).tempdir()?;
+            let folder = tempfile::Builder::new().prefix(BUILT_IN_FOLDER).tempdir()?;
             pvcheck_fixtures::unpack(folder.path()).map(|()| Self(folder))
         };
         unpack().map_err(|error| {
@@ -39,26 +35,10 @@ impl BuiltIns {
     }
 }
 
-/// A path as users should see it: a built-in file is `built-in:NAME/FILE`, wherever it was unpacked.
-pub fn shown(path: &Path) -> String {
-    let mut parts = path.iter().map(|part| part.to_string_lossy());
-    if !parts.any(|part| part.starts_with(FOLDER_PREFIX)) {
-        return path.display().to_string();
-    }
-    let mut inside = Vec::new();
-    for part in parts {
-        if part == ".." {
-            inside.pop();
-        } else {
-            inside.push(part);
-        }
-    }
-    let inside = inside.join("/");
-    format!("{SCHEME}{}", inside.strip_prefix("variants/").unwrap_or(&inside))
-}
-
 #[cfg(test)]
 mod tests {
+    use pvcheck_model::input::shown;
+
     use super::*;
 
     #[test]

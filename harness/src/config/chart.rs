@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use pvcheck_model::input::{InputError, read_text};
+use pvcheck_model::error::Result;
+use pvcheck_model::input::{InputError, is_remote, is_url, read_text, shown};
 use pvcheck_model::variant::Chart;
 use pvcheck_model::yaml;
 
-use super::{Document, ValuesEntry, dns_label, is_remote, is_url, shown};
-use crate::error::Result;
+use super::{Position, ValuesEntry, dns_label};
 
 pub(super) const CHART_FILE: &str = "Chart.yaml";
 const ARCHIVE_ENDINGS: [&str; 2] = [".tgz", ".tar.gz"];
@@ -22,7 +22,7 @@ fn folder(chart: &Chart) -> Option<&Path> {
 }
 
 /// The chart's name, without its version.
-pub(super) fn name(chart: &Chart, place: &Document) -> Result<String> {
+pub(super) fn name(chart: &Chart, place: &Position) -> Result<String> {
     if let Some(folder) = folder(chart) {
         let file = folder.join(CHART_FILE);
         if !file.is_file() {
@@ -55,7 +55,7 @@ fn without_version(stem: &str) -> &str {
 }
 
 /// Checks a chart that is written at `place`, and makes its paths usable from the working folder.
-pub(super) fn locate(chart: &mut Chart, place: &Document) -> Result<()> {
+pub(super) fn locate(chart: &mut Chart, place: &Position) -> Result<()> {
     for (index, file) in chart.values.iter_mut().enumerate() {
         place.at("values").at(index).locate(file)?;
     }
@@ -64,7 +64,8 @@ pub(super) fn locate(chart: &mut Chart, place: &Document) -> Result<()> {
             || release.split('.').any(|part| dns_label(part).is_err()))
     {
         return Err(place.at("release").error(format_args!(
-            "`{release}` is not a release name; use up to {LONGEST_RELEASE_NAME} lower-case letters, digits and inner hyphens"
+            "`{release}` is not a release name; use up to {LONGEST_RELEASE_NAME} lower-case \
+             letters, digits and inner hyphens"
         )));
     }
     match &chart.repository {
@@ -85,7 +86,7 @@ pub(super) fn locate(chart: &mut Chart, place: &Document) -> Result<()> {
 }
 
 /// Checks a chart that has all its keys, and names its release.
-pub(super) fn complete(chart: &mut Chart, place: &Document) -> Result<()> {
+pub(super) fn complete(chart: &mut Chart, place: &Position) -> Result<()> {
     if chart.source.is_empty() {
         return Err(place.error("the chart has no `source`"));
     }
@@ -133,7 +134,7 @@ mod tests {
             "oci://example.com/csi-s3@sha256:0f",
         ] {
             let chart = Chart { source: source.into(), ..Chart::default() };
-            assert_eq!(name(&chart, &Document::default()).unwrap(), "csi-s3");
+            assert_eq!(name(&chart, &Position::default()).unwrap(), "csi-s3");
         }
     }
 }

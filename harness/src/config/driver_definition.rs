@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use pvcheck_model::input::{InputError, read_text};
-use pvcheck_model::variant::{Capability, Variant};
+use pvcheck_model::error::Result;
+use pvcheck_model::input::{InputError, read_text, shown};
+use pvcheck_model::variant::{Capability, VariantFile};
 use pvcheck_model::yaml;
 use serde_json::Value;
-
-use super::shown;
-use crate::error::Result;
 
 const EQUIVALENTS: [(&str, Capability); 9] = [
     ("block", Capability::Block),
@@ -23,8 +21,8 @@ const EQUIVALENTS: [(&str, Capability); 9] = [
     ("topology", Capability::Topology),
 ];
 
-/// Reads the file as the keys of a variant. What pvcheck has no use for is ignored.
-pub(super) fn read(file: &Path) -> Result<Variant> {
+/// Reads the file as the keys of a variant. VariantFlags pvcheck has no use for is ignored.
+pub(super) fn read(file: &Path) -> Result<VariantFile> {
     let documents = yaml::parse_documents(&read_text(file)?, &shown(file))?;
     let wrong = |cause: String| InputError::in_file(file, cause);
     let info = documents.first().and_then(|(definition, _)| field(definition, "DriverInfo"));
@@ -47,7 +45,7 @@ pub(super) fn read(file: &Path) -> Result<Variant> {
     }
     let smallest = field(info, "SupportedSizeRange").and_then(|range| field(range, "Min"));
     let size = smallest.and_then(Value::as_str).map(str::parse).transpose().map_err(wrong)?;
-    Ok(Variant { capabilities, size, ..Variant::default() })
+    Ok(VariantFile { capabilities, size, ..VariantFile::default() })
 }
 
 /// Go's decoders differ on whether a field's case matters, so files in use have both.

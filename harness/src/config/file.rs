@@ -7,16 +7,18 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use pvcheck_clusters::ProviderKind;
-use pvcheck_clusters::images::Pull;
+use pvcheck_model::error::Result;
+use pvcheck_model::image::Pull;
 use pvcheck_model::units::{FormatVersion, Scalar, Span};
-use pvcheck_model::variant::{HelmMajor, Variant, set_values};
+use pvcheck_model::variant::{HelmMajor, VariantFile, set_values};
+use pvcheck_model::version::KubernetesVersion;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
+use strum::VariantNames;
 
-use super::{Document, WrittenVersion, target};
-use crate::error::Result;
+use super::{Position, target};
 
 pub const DEFAULT_FILE: &str = "pvcheck.yaml";
 
@@ -29,9 +31,9 @@ pub struct Config {
     pub version: Option<FormatVersion>,
     /// What to test: each a target, or a variant's keys. The default is the built-in variants.
     #[schemars(length(min = 1))]
-    pub variants: Vec<Short<Variant>>,
+    pub variants: Vec<Short<VariantFile>>,
     /// Keys that every variant has, unless it gives them itself.
-    pub defaults: Variant,
+    pub defaults: VariantFile,
     /// Sets of values, each a file or its keys. Every chart is tested with each set.
     pub values: Vec<Short<ValuesEntry>>,
     /// Major versions of Helm. Every chart is tested with each.
@@ -42,10 +44,11 @@ pub struct Config {
     #[schemars(length(min = 1))]
     pub clusters: Vec<Short<ClusterEntry>>,
     /// Kubernetes versions, for the clusters that give neither their own nor a node image.
-    pub kubernetes: Vec<WrittenVersion>,
+    pub kubernetes: Vec<KubernetesVersion>,
     /// Cells to leave out.
     pub exclude: Vec<CellPattern>,
-    /// Cells to add, whatever `exclude` says. One may have a `kubernetes`, `helm` or `relocated` that the rest lack.
+    /// Cells to add, whatever `exclude` says. One may have a `kubernetes`, `helm` or `relocated`
+    /// that the rest lack.
     pub include: Vec<CellPattern>,
     /// The scenarios to run, in which `*` matches anything. The default is all.
     pub scenarios: Vec<String>,
@@ -63,10 +66,10 @@ pub struct Config {
 pub struct ClusterEntry {
     /// The name in reports. The default is the provider's.
     pub name: Option<String>,
-    /// What makes the cluster.
+    /// VariantFlags makes the cluster.
     pub provider: ProviderKind,
     /// This cluster's Kubernetes versions.
-    pub kubernetes: Vec<WrittenVersion>,
+    pub kubernetes: Vec<KubernetesVersion>,
     /// The node image, for kind and k3d.
     pub node_image: Option<String>,
     /// How many nodes to add to the first.
@@ -120,7 +123,7 @@ pub struct CellPattern {
     pub cluster: Option<String>,
     /// The Kubernetes version.
     #[serde(deserialize_with = "given")]
-    pub kubernetes: Option<WrittenVersion>,
+    pub kubernetes: Option<KubernetesVersion>,
 }
 
 /// Refuses a key with no value, which would otherwise match every cell.
@@ -133,8 +136,8 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(key: D) -> Result<Optio
 
 impl Config {
     /// Reads the file. Paths in variants and clusters are left for their own checks.
-    pub fn read(file: &Path) -> Result<(Self, Document)> {
-        let (mut config, place) = Document::read::<Self>(file)?;
+    pub fn read(file: &Path) -> Result<(Self, Position)> {
+        let (mut config, place) = Position::read::<Self>(file)?;
         if config.version.is_none() {
             return Err(place.error("`version` is missing; start the file with `version: 1`"));
         }
@@ -148,7 +151,7 @@ impl Config {
                 return Err(place.at(key).error(cause));
             }
         }
-        let Variant { name, base, chart, kustomize, .. } = &config.defaults;
+        let VariantFile { name, base, chart, kustomize, .. } = &config.defaults;
         let own = [name.is_some(), base.is_some(), chart.is_some(), kustomize.is_some()];
         if let Some((key, _)) =
             ["name", "base", "chart", "kustomize"].into_iter().zip(own).find(|(_, given)| *given)
@@ -171,7 +174,7 @@ impl Config {
 }
 
 impl ValuesEntry {
-    fn locate(&mut self, place: &Document) -> Result<()> {
+    fn locate(&mut self, place: &Position) -> Result<()> {
         for (index, file) in self.files.iter_mut().enumerate() {
             place.at("files").at(index).locate(file)?;
         }
@@ -198,7 +201,7 @@ pub trait FromWord: Sized {
     fn from_word(word: &str) -> Result<Self, String>;
 }
 
-impl FromWord for Variant {
+impl FromWord for VariantFile {
     const WORD: &str = "a target";
 
     fn from_word(word: &str) -> Result<Self, String> {
@@ -218,7 +221,8 @@ impl FromWord for ClusterEntry {
     const WORD: &str = "a provider";
 
     fn from_word(word: &str) -> Result<Self, String> {
-        Ok(Self { provider: word.parse()?, ..Self::default() })
+        let unknown = |_| format!("`{word}` is not one of {}", ProviderKind::VARIANTS.join(", "));
+        Ok(Self { provider: word.parse().map_err(unknown)?, ..Self::default() })
     }
 }
 
@@ -256,6 +260,8 @@ impl<T: FromWord + JsonSchema> JsonSchema for Short<T> {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [{"type": "string", "title": T::WORD}, generator.subschema_for::<T>()]})
+        json_schema!({
+            "anyOf": [{"type": "string", "title": T::WORD}, generator.subschema_for::<T>()],
+        })
     }
 }

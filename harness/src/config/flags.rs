@@ -6,16 +6,19 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pvcheck_clusters::ProviderKind;
-use pvcheck_clusters::images::Pull;
+use pvcheck_model::image::Pull;
 use pvcheck_model::units::{Size, Span};
-use pvcheck_model::variant::{ClassChoice, HelmMajor, Variant};
+use pvcheck_model::variant::{ClassChoice, HelmMajor, VariantFile};
+use pvcheck_model::version::KubernetesVersion;
+use strum::VariantNames;
 
-use super::values::{Assignments, ShardChoice, WrittenVersion, dns_label};
+use super::values::{Assignments, ShardChoice, dns_label};
 
 /// Everything on the command line that decides which cells there are.
 #[derive(Args, Clone, Debug, Default)]
 pub struct Selection {
-    /// A built-in variant, a variant file, manifests, a kustomization or a chart [default: ./pvcheck.yaml, or else the built-in variants]
+    /// A built-in variant, a variant file, manifests, a kustomization or a chart [default:
+    /// ./pvcheck.yaml, or else the built-in variants]
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
     /// The deadline of each wait, such as 90s
@@ -25,16 +28,16 @@ pub struct Selection {
     #[arg(long, value_name = "I/N")]
     pub shard: Option<ShardChoice>,
     #[command(flatten)]
-    pub what: What,
+    pub variant: VariantFlags,
     #[command(flatten)]
-    pub place: Place,
+    pub cluster: ClusterFlags,
 }
 
 const WHAT: &str = "What to test";
 const WHERE: &str = "Where to test it";
 
 #[derive(Args, Clone, Debug, Default)]
-pub struct What {
+pub struct VariantFlags {
     /// The matrix to run
     #[arg(long, value_name = "FILE", help_heading = WHAT)]
     pub config: Option<PathBuf>,
@@ -78,20 +81,23 @@ pub struct What {
     /// The partition in the ARNs of the model of AWS [default: the policy's, or else aws]
     #[arg(long, value_name = "NAME", help_heading = WHAT)]
     pub aws_partition: Option<String>,
-    /// The cluster name that the EBS driver tags with [default: the variant's own, or else the policy's]
+    /// The cluster name that the EBS driver tags with [default: the variant's own, or else the
+    /// policy's]
     #[arg(long, value_name = "NAME", help_heading = WHAT)]
     pub aws_cluster_tag: Option<String>,
 }
 
 #[derive(Args, Clone, Debug, Default)]
-pub struct Place {
-    /// auto, local, kind, k3d or existing [default: auto, which is kind where a container engine answers, or else local]
+pub struct ClusterFlags {
+    /// auto, local, kind, k3d or existing [default: auto, which is kind where a container engine
+    /// answers, or else local]
     #[arg(long, value_name = "PROVIDER", help_heading = WHERE)]
-    #[arg(value_parser = one_of::<ProviderKind>(ProviderKind::WORDS), hide_possible_values = true)]
+    #[arg(value_parser = one_of::<ProviderKind>(ProviderKind::VARIANTS))]
+    #[arg(hide_possible_values = true)]
     pub cluster: Option<ProviderKind>,
     /// The Kubernetes version; each one given is a cell
     #[arg(long, value_name = "VERSION", value_delimiter = ',', help_heading = WHERE)]
-    pub kubernetes: Vec<WrittenVersion>,
+    pub kubernetes: Vec<KubernetesVersion>,
     /// The node image, for kind and k3d
     #[arg(long, value_name = "IMAGE", help_heading = WHERE)]
     pub node_image: Option<String>,
@@ -115,26 +121,26 @@ pub struct Place {
     pub loads: Vec<String>,
     /// With never, no container registry is contacted [default: auto]
     #[arg(long, value_name = "auto|never", help_heading = WHERE)]
-    #[arg(value_parser = one_of::<Pull>(Pull::WORDS), hide_possible_values = true)]
+    #[arg(value_parser = one_of::<Pull>(Pull::VARIANTS), hide_possible_values = true)]
     pub pull: Option<Pull>,
 }
 
 impl Selection {
     /// The flags that override a key of every variant.
-    pub fn overrides(&self) -> Variant {
-        let what = &self.what;
-        Variant {
-            namespace: what.namespace.clone(),
-            storage_class: class_choice(what.storage_class.as_deref()),
-            snapshot_class: class_choice(what.snapshot_class.as_deref()),
-            size: what.size,
+    pub fn overrides(&self) -> VariantFile {
+        let flags = &self.variant;
+        VariantFile {
+            namespace: flags.namespace.clone(),
+            storage_class: class_choice(flags.storage_class.as_deref()),
+            snapshot_class: class_choice(flags.snapshot_class.as_deref()),
+            size: flags.size,
             timeout: self.timeout,
-            rbac_only: what.rbac_only.then_some(true),
-            upgrade_from: what.upgrade_from.clone(),
-            iam_policy: what.iam_policy.clone(),
-            aws_partition: what.aws_partition.clone(),
-            aws_cluster_tag: what.aws_cluster_tag.clone(),
-            ..Variant::default()
+            rbac_only: flags.rbac_only.then_some(true),
+            upgrade_from: flags.upgrade_from.clone(),
+            iam_policy: flags.iam_policy.clone(),
+            aws_partition: flags.aws_partition.clone(),
+            aws_cluster_tag: flags.aws_cluster_tag.clone(),
+            ..VariantFile::default()
         }
     }
 }
@@ -142,7 +148,7 @@ impl Selection {
 /// Parses one of `words`, and lets a shell complete them.
 fn one_of<T>(words: &'static [&str]) -> impl TypedValueParser<Value = T>
 where
-    T: FromStr<Err = String> + Clone + Send + Sync + 'static,
+    T: FromStr<Err: Into<Box<dyn std::error::Error + Send + Sync>>> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use pvcheck_model::variant::{Chart, ClassChoice, Places, Variant};
+use pvcheck_model::error::Result;
+use pvcheck_model::input::{is_url, shown};
+use pvcheck_model::variant::{Chart, ClassChoice, VariantFile};
 
 use super::target::{self, Target, VARIANT_FILE};
-use super::{BuiltIns, Document, chart, dns_label, driver_definition, is_url, overlay, shown};
-use crate::error::Result;
+use super::{BuiltIns, Position, chart, dns_label, driver_definition};
+use crate::config::Layer;
 
 /// Each base is a level of recursion.
 const LONGEST_CHAIN: usize = 32;
@@ -23,40 +25,45 @@ impl<'a> Loader<'a> {
     }
 
     /// The variant of a target on the command line.
-    pub fn target(&mut self, word: &str) -> Result<Variant> {
-        let written = Variant { base: Some(word.to_owned()), ..Variant::default() };
-        self.variant(written, &Document::default())
+    pub fn target(&mut self, word: &str) -> Result<Layer> {
+        let written = VariantFile { base: Some(word.to_owned()), ..VariantFile::default() };
+        self.variant(written, &Position::default())
     }
 
     /// Completes a variant that is written at `place`.
-    pub fn variant(&mut self, written: Variant, place: &Document) -> Result<Variant> {
-        self.over(Variant::default(), written, place)
+    pub fn variant(&mut self, written: VariantFile, place: &Position) -> Result<Layer> {
+        self.over(Layer::default(), written, place)
     }
 
     /// The same, laid over `under` unless it names a base of its own.
-    pub fn over(&mut self, under: Variant, written: Variant, place: &Document) -> Result<Variant> {
-        let under = if written.base.is_some() { Variant::default() } else { under };
-        let mut variant = overlay(under, self.on_base(written, place)?);
+    pub fn over(&mut self, under: Layer, written: VariantFile, place: &Position) -> Result<Layer> {
+        let under = if written.base.is_some() { Layer::default() } else { under };
+        let mut layer = under.under(self.on_base(written, place)?);
+        let variant = &mut layer.keys;
         if let Some(chart) = &mut variant.chart {
             chart::complete(chart, &place.at("chart"))?;
             if variant.name.is_none() {
                 variant.name = Some(chart::name(chart, place)?);
             }
         }
-        Ok(variant)
+        Ok(layer)
     }
 
-    fn on_base(&mut self, mut written: Variant, place: &Document) -> Result<Variant> {
+    fn on_base(&mut self, mut written: VariantFile, place: &Position) -> Result<Layer> {
         let base = match written.base.take() {
             Some(word) => self.base(&word, &place.at("base"))?,
-            None => Variant::default(),
+            None => Layer::default(),
         };
-        Ok(overlay(base, self.keys(written, place)?))
+        Ok(base.under(self.keys(written, place)?))
     }
 
-    fn base(&mut self, word: &str, place: &Document) -> Result<Variant> {
+    fn base(&mut self, word: &str, place: &Position) -> Result<Layer> {
         let file = match Target::of(word, place, self.built_ins)? {
-            Target::Plain(variant) => return Ok(*variant),
+            Target::Plain(variant) => return Ok((*variant).into()),
+            Target::Bundled => {
+                let keys = VariantFile { name: Some(word.to_owned()), ..VariantFile::default() };
+                return Ok(Layer { bundled: true, ..keys.into() });
+            }
             Target::VariantFile(file) => file,
         };
         let resolved = file.canonicalize().map_err(|error| place.error(error))?;
@@ -74,27 +81,28 @@ impl<'a> Loader<'a> {
         variant
     }
 
-    fn file(&mut self, file: &Path) -> Result<Variant> {
-        let (mut written, place) = Document::read::<Variant>(file)?;
+    fn file(&mut self, file: &Path) -> Result<Layer> {
+        let (mut written, place) = Position::read::<VariantFile>(file)?;
         if written.version.is_none() {
             return Err(place.error("`version` is missing; start the file with `version: 1`"));
         }
         written.name.get_or_insert_with(|| target::name_of_file(file, VARIANT_FILE));
         let variant = self.on_base(written, &place)?;
-        // Checked here for the sake of the line. A variant built on this one may yet change the chart.
-        if let Some(mut chart) = variant.chart.clone() {
+        // Checked here for the sake of the line. A variant built on this one may yet change the
+        // chart.
+        if let Some(mut chart) = variant.keys.chart.clone() {
             chart::complete(&mut chart, &place.at("chart"))?;
         }
         Ok(variant)
     }
 
     /// Checks the keys that are written at `place`, and resolves their paths.
-    pub fn keys(&self, mut variant: Variant, place: &Document) -> Result<Variant> {
+    pub fn keys(&self, mut variant: VariantFile, place: &Position) -> Result<Layer> {
         if variant.name.as_ref().is_some_and(|name| name.trim().is_empty()) {
             return Err(place.at("name").error("the name is empty"));
         }
-        variant.places = places(&variant, place);
-        let Variant { manifests, kustomize, chart, namespace, .. } = &mut variant;
+        let mut layer = sources(&variant, place);
+        let VariantFile { manifests, kustomize, chart, namespace, .. } = &mut variant;
         locate_package(manifests, kustomize, chart, namespace, place)?;
         for (index, needed) in variant.prerequisites.iter_mut().enumerate() {
             let place = place.at("prerequisites").at(index);
@@ -144,32 +152,33 @@ impl<'a> Loader<'a> {
         }
         if let Some(file) = &mut variant.driver_definition {
             place.at("driverDefinition").locate(file)?;
-            return Ok(overlay(driver_definition::read(file)?, variant));
+            layer.keys = driver_definition::read(file)?;
         }
-        Ok(variant)
+        Ok(layer.under(variant.into()))
     }
 }
 
-fn places(variant: &Variant, place: &Document) -> Places {
-    let mut places = Places::default();
+/// A layer with no keys, which knows where those of `variant` are written.
+fn sources(variant: &VariantFile, place: &Position) -> Layer {
+    let mut layer = Layer::default();
     if place.source().file.is_empty() {
-        return places;
+        return layer;
     }
-    places.variant = Some(place.source());
+    layer.source = Some(place.source());
     for (path, values) in [
         ("storageClass/parameters", Some(&variant.storage_class.parameters)),
         ("snapshotClass/parameters", Some(&variant.snapshot_class.parameters)),
         ("chart/set", variant.chart.as_ref().map(|chart| &chart.set)),
     ] {
         for (key, value) in values.into_iter().flatten() {
-            places.values.insert(value.clone(), place.at(path).at(key).source());
+            layer.value_sources.insert(value.clone(), place.at(path).at(key).source());
         }
     }
     for (index, expected) in variant.expected_failures.iter().enumerate() {
         let place = place.at("expectedFailures").at(index).at("scenario");
-        places.values.insert(expected.scenario.clone(), place.source());
+        layer.value_sources.insert(expected.scenario.clone(), place.source());
     }
-    places
+    layer
 }
 
 fn locate_package(
@@ -177,7 +186,7 @@ fn locate_package(
     kustomize: &mut Option<PathBuf>,
     chart: &mut Option<Chart>,
     namespace: &Option<String>,
-    place: &Document,
+    place: &Position,
 ) -> Result<()> {
     for (index, entry) in manifests.iter_mut().enumerate().filter(|(_, entry)| !is_url(entry)) {
         let mut path = PathBuf::from(&entry);
@@ -198,7 +207,7 @@ fn locate_package(
 
 fn check_reasons<'a>(
     mut reasons: impl Iterator<Item = &'a String>,
-    place: &Document,
+    place: &Position,
 ) -> Result<()> {
     match reasons.position(|reason| reason.trim().is_empty()) {
         Some(index) => Err(place.at(index).at("reason").error("the reason is empty")),
@@ -206,6 +215,6 @@ fn check_reasons<'a>(
     }
 }
 
-fn locate_class(class: &mut ClassChoice, place: &Document) -> Result<()> {
+fn locate_class(class: &mut ClassChoice, place: &Position) -> Result<()> {
     class.file.as_mut().map_or(Ok(()), |file| place.at("file").locate(file))
 }

@@ -2,49 +2,42 @@
 
 use std::path::{Path, PathBuf};
 
-use pvcheck_model::input::{closest, read_text};
-use pvcheck_model::variant::{Chart, Variant};
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::{BUILT_IN_SCHEME, closest, is_remote, is_url, read_text, shown};
+use pvcheck_model::variant::{Chart, VariantFile};
 use pvcheck_model::yaml::Outline;
 
-use super::built_in::SCHEME;
-use super::{BuiltIns, DEFAULT_FILE, Document, chart, shown};
-use crate::error::{Error, Result};
+use super::{BuiltIns, DEFAULT_FILE, Position, chart};
 
-/// The target that stands for the cluster's own provisioner. A variant built on it keeps it as its `base`.
-pub const BUNDLED: &str = "bundled";
+/// The target that stands for the cluster's own provisioner.
+const BUNDLED: &str = "bundled";
 pub(super) const VARIANT_FILE: &str = "variant.yaml";
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 pub(super) enum Target {
     VariantFile(PathBuf),
+    Bundled,
     /// Anything else, as the variant that installs it.
-    Plain(Box<Variant>),
-}
-
-pub fn is_url(word: &str) -> bool {
-    word.starts_with("https://") || word.starts_with("http://")
-}
-
-/// Whether `word` names something that is not a file.
-pub fn is_remote(word: &str) -> bool {
-    is_url(word) || word.starts_with("oci://")
+    Plain(Box<VariantFile>),
 }
 
 /// Whether `word` means the same from every folder.
 pub fn is_global(word: &str) -> bool {
     is_remote(word)
         || word == BUNDLED
-        || word.starts_with(SCHEME)
+        || word.starts_with(BUILT_IN_SCHEME)
         || BuiltIns::names().iter().any(|name| name == word)
 }
 
 impl Target {
     /// Reads `word`, which is written at `place`.
-    pub(super) fn of(word: &str, place: &Document, built_ins: &BuiltIns) -> Result<Self> {
+    pub(super) fn of(word: &str, place: &Position, built_ins: &BuiltIns) -> Result<Self> {
         if word == BUNDLED {
-            return Ok(plain(word, Variant { base: Some(word.into()), ..Variant::default() }));
+            return Ok(Self::Bundled);
         }
-        if let Some(folder) = built_ins.variant_folder(word.strip_prefix(SCHEME).unwrap_or(word)) {
+        if let Some(folder) =
+            built_ins.variant_folder(word.strip_prefix(BUILT_IN_SCHEME).unwrap_or(word))
+        {
             return Ok(Self::VariantFile(folder.join(VARIANT_FILE)));
         }
         if is_remote(word) {
@@ -56,7 +49,8 @@ impl Target {
             Ok(found) if found.is_dir() => folder(&path, place),
             Ok(found) if found.is_file() => file(&path, place),
             Ok(_) => Err(place.error(format_args!(
-                "`{word}` is a pipe or a device, and a target is read more than once; save it to a file"
+                "`{word}` is a pipe or a device, and a target is read more than once; save it \
+                 to a file"
             ))),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 Err(place.error(unknown(word, &path)))
@@ -66,19 +60,22 @@ impl Target {
     }
 }
 
-fn plain(name: &str, variant: Variant) -> Target {
-    Target::Plain(Box::new(Variant { name: Some(name.to_owned()), ..variant }))
+fn plain(name: &str, variant: VariantFile) -> Target {
+    Target::Plain(Box::new(VariantFile { name: Some(name.to_owned()), ..variant }))
 }
 
-fn of_chart(chart: Chart, place: &Document) -> Result<Target> {
-    Ok(plain(&chart::name(&chart, place)?, Variant { chart: Some(chart), ..Variant::default() }))
+fn of_chart(chart: Chart, place: &Position) -> Result<Target> {
+    Ok(plain(
+        &chart::name(&chart, place)?,
+        VariantFile { chart: Some(chart), ..VariantFile::default() },
+    ))
 }
 
 fn of_manifests(name: &str, manifests: String) -> Target {
-    plain(name, Variant { manifests: vec![manifests], ..Variant::default() })
+    plain(name, VariantFile { manifests: vec![manifests], ..VariantFile::default() })
 }
 
-fn remote(word: &str, place: &Document) -> Result<Target> {
+fn remote(word: &str, place: &Position) -> Result<Target> {
     if let Some((repository, chart)) = word.split_once('#').filter(|_| is_url(word)) {
         let (name, version) = chart.split_once('@').unzip();
         let chart = Chart {
@@ -96,14 +93,14 @@ fn remote(word: &str, place: &Document) -> Result<Target> {
     Ok(of_manifests(&stem(Path::new(path)), word.to_owned()))
 }
 
-fn folder(path: &Path, place: &Document) -> Result<Target> {
+fn folder(path: &Path, place: &Position) -> Result<Target> {
     let holds = |file: &str| path.join(file).is_file();
     if holds(VARIANT_FILE) {
         Ok(Target::VariantFile(path.join(VARIANT_FILE)))
     } else if holds(chart::CHART_FILE) {
         of_chart(Chart { source: path.display().to_string(), ..Chart::default() }, place)
     } else if KUSTOMIZATION_FILES.into_iter().any(holds) {
-        let variant = Variant { kustomize: Some(path.to_owned()), ..Variant::default() };
+        let variant = VariantFile { kustomize: Some(path.to_owned()), ..VariantFile::default() };
         Ok(plain(&folder_name(path), variant))
     } else if holds(DEFAULT_FILE) {
         Err(not_a_target(&path.join(DEFAULT_FILE), place))
@@ -112,7 +109,7 @@ fn folder(path: &Path, place: &Document) -> Result<Target> {
     }
 }
 
-fn file(path: &Path, place: &Document) -> Result<Target> {
+fn file(path: &Path, place: &Position) -> Result<Target> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     if name == chart::CHART_FILE || KUSTOMIZATION_FILES.contains(&&*name) {
         return folder(parent(path), place);
@@ -136,7 +133,7 @@ fn file(path: &Path, place: &Document) -> Result<Target> {
     }
 }
 
-fn not_a_target(matrix: &Path, place: &Document) -> Error {
+fn not_a_target(matrix: &Path, place: &Position) -> Error {
     let path = shown(matrix);
     place.error(format_args!("{path} is a matrix, not a target; use --config {path}"))
 }
@@ -145,7 +142,8 @@ fn unknown(word: &str, path: &Path) -> String {
     let mut known = BuiltIns::names();
     known.push(BUNDLED.to_owned());
     let missing = format!("`{word}` is neither a built-in variant nor a file or folder");
-    if let Some(meant) = closest(word.trim_start_matches(SCHEME), known.iter().map(String::as_str))
+    if let Some(meant) =
+        closest(word.trim_start_matches(BUILT_IN_SCHEME), known.iter().map(String::as_str))
     {
         return format!("{missing}; did you mean `{meant}`?");
     }
@@ -168,7 +166,8 @@ pub(super) fn parent(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// What to call the thing in `file`: its folder's name if the file has the `usual` name, or else its own.
+/// VariantFlags to call the thing in `file`: its folder's name if the file has the `usual` name, or
+/// else its own.
 pub fn name_of_file(file: &Path, usual: &str) -> String {
     if file.ends_with(usual) { folder_name(parent(file)) } else { stem(file) }
 }

@@ -1,66 +1,6 @@
 //! Small values that are checked as they are read, from a flag or from a file.
 
-use std::borrow::Cow;
-use std::fmt;
 use std::str::FromStr;
-
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
-
-/// A Kubernetes version as written, so that `1.30` stays `1.30`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct WrittenVersion(String);
-
-impl WrittenVersion {
-    /// The version without a leading `v`.
-    pub fn bare(&self) -> &str {
-        self.0.trim_start_matches('v')
-    }
-}
-
-impl FromStr for WrittenVersion {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bare = text.strip_prefix('v').unwrap_or(text);
-        let (numbers, suffix) = bare.split_once(['+', '-']).unwrap_or((bare, "0"));
-        let valid = (2..=3).contains(&numbers.split('.').count())
-            && numbers.split('.').all(|number| number.parse::<u16>().is_ok())
-            && !suffix.is_empty()
-            && suffix.chars().all(|c| c.is_ascii_alphanumeric() || ".+-".contains(c));
-        if !valid {
-            return Err(format!(
-                "`{text}` is not a Kubernetes version; write it as in 1.34, v1.34.3 or v1.29.3+k3s1"
-            ));
-        }
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl TryFrom<String> for WrittenVersion {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for WrittenVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl JsonSchema for WrittenVersion {
-    fn schema_name() -> Cow<'static, str> {
-        "KubernetesVersion".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number"], "description": "A version such as 1.34, v1.34.3 or v1.29.3+k3s1."})
-    }
-}
 
 /// The `I/N` of `--shard`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +28,10 @@ pub fn dns_label(text: &str) -> Result<String, String> {
         && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
         && text.trim_matches('-') == text;
     valid.then(|| text.to_owned()).ok_or_else(|| {
-        format!("`{text}` is not a valid name; use up to 63 lower-case letters, digits and inner hyphens")
+        format!(
+            "`{text}` is not a valid name; use up to 63 lower-case letters, digits and \
+            inner hyphens"
+        )
     })
 }
 
@@ -138,16 +81,6 @@ mod tests {
         assert!("a=1,b".parse::<Assignments>().is_err());
     }
 
-    #[test]
-    fn only_real_versions_are_taken() {
-        for text in ["1.30", "v1.34.3", "v1.29.3+k3s1", "1.35.0-rc.1"] {
-            assert_eq!(text.parse::<WrittenVersion>().unwrap().to_string(), text);
-        }
-        for text in ["", "1", "latest", "1.x", "1.30.", "1.30+", "1,30", "1.2.3.4"] {
-            assert!(text.parse::<WrittenVersion>().is_err(), "{text}");
-        }
-    }
-
     fn assignment() -> impl Strategy<Value = (String, String)> {
         let plain = vec(select(&["a", "é", " ", "=", ".", r"\,", r"\\", "}"][..]), 0..4);
         let list = vec(select(&["a", r"b\,c", "d=e", r"\}"][..]), 0..3);
@@ -159,7 +92,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(20), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(20),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn joined_assignments_split_into_the_same(pairs in vec(assignment(), 1..5)) {

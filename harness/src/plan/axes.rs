@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use pvcheck_model::variant::{HelmMajor, Variant};
+use pvcheck_install::{Services, read_values, without_credentials};
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::suggest;
+use pvcheck_model::variant::{HelmMajor, VariantFile};
 
 use super::clusters::{self, ClusterAxis};
-use crate::config::{
-    BuiltIns, Config, Document, Loader, Selection, ValuesEntry, ci_values, overlay, suggest,
-};
-use crate::error::{Error, Result};
-use crate::render::{Services, read_values, without_credentials};
+use crate::config::{BuiltIns, Config, Layer, Loader, Position, Selection, ValuesEntry, ci_values};
 
 /// The name of what an existing cluster already runs, when no class names it.
 const INSTALLED: &str = "installed";
@@ -23,10 +22,9 @@ pub(super) struct Axes {
 }
 
 /// A variant, and the sets of values to run it with.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub(super) struct VariantAxis {
-    pub name: String,
-    pub variant: Variant,
+    pub variant: Layer,
     pub values: Vec<ValuesEntry>,
 }
 
@@ -34,55 +32,58 @@ impl Axes {
     pub fn new(
         selection: &Selection,
         config: &Config,
-        place: &Document,
-        given: Option<Variant>,
+        place: &Position,
+        given: Option<Layer>,
         loader: &mut Loader,
     ) -> Result<Self> {
-        let what = &selection.what;
-        let clusters = clusters::axis(&selection.place, config, place)?;
+        let variant = &selection.variant;
+        let clusters = clusters::axis(&selection.cluster, config, place)?;
         let defaults = loader.keys(config.defaults.clone(), &place.at("defaults"))?;
-        let overrides = loader.keys(selection.overrides(), &Document::default())?;
+        let overrides = loader.keys(selection.overrides(), &Position::default())?;
         let mut chosen = match given {
             Some(variant) => vec![variant],
             None => choose(selection, config, place, loader)?,
         };
         if chosen.is_empty() && clusters.iter().all(ClusterAxis::is_existing) {
-            let class =
-                overrides.storage_class.name.as_ref().or(defaults.storage_class.name.as_ref());
+            let class = overrides.keys.storage_class.name.as_ref().or(defaults
+                .keys
+                .storage_class
+                .name
+                .as_ref());
             let name = class.map_or(INSTALLED, String::as_str).to_owned();
-            chosen.push(Variant { name: Some(name), ..Variant::default() });
+            chosen.push(VariantFile { name: Some(name), ..VariantFile::default() }.into());
         } else if chosen.is_empty() {
             for name in pvcheck_fixtures::DEFAULT_VARIANTS {
                 chosen.push(loader.target(name)?);
             }
         }
         let for_charts = [
-            ("--values", !what.values.is_empty()),
-            ("--set", !what.set.is_empty()),
-            ("--helm", !what.helm.is_empty()),
-            ("--relocated", what.relocated),
+            ("--values", !variant.values.is_empty()),
+            ("--set", !variant.set.is_empty()),
+            ("--helm", !variant.helm.is_empty()),
+            ("--relocated", variant.relocated),
         ];
-        if chosen.iter().all(|variant| variant.chart.is_none())
+        if chosen.iter().all(|variant| variant.keys.chart.is_none())
             && let Some((flag, _)) = for_charts.into_iter().find(|(_, given)| *given)
         {
             return Err(Error::Usage(format!("{flag} needs a chart, and no target is one")));
         }
         let variants = chosen
             .into_iter()
-            .map(|variant| overlay(overlay(defaults.clone(), variant), overrides.clone()))
+            .map(|variant| defaults.clone().under(variant).under(overrides.clone()))
             .map(|variant| VariantAxis::new(variant, selection, config))
             .collect::<Result<_>>()?;
-        let helm = if what.helm.is_empty() { &config.helm } else { &what.helm }.clone();
-        Ok(Self { variants, helm, relocated: what.relocated || config.relocated, clusters })
+        let helm = if variant.helm.is_empty() { &config.helm } else { &variant.helm }.clone();
+        Ok(Self { variants, helm, relocated: variant.relocated || config.relocated, clusters })
     }
 }
 
 impl VariantAxis {
-    fn new(mut variant: Variant, selection: &Selection, config: &Config) -> Result<Self> {
+    fn new(mut variant: Layer, selection: &Selection, config: &Config) -> Result<Self> {
         let mut values = Vec::new();
-        if let Some(chart) = &mut variant.chart {
-            chart.values.extend(selection.what.values.iter().cloned());
-            if selection.what.values.is_empty() {
+        if let Some(chart) = &mut variant.keys.chart {
+            chart.values.extend(selection.variant.values.iter().cloned());
+            if selection.variant.values.is_empty() {
                 values.extend(config.values.iter().map(|entry| entry.0.clone()));
             }
             // A broken file under ci/ is left to fail its own cell, so that the others still run.
@@ -93,7 +94,7 @@ impl VariantAxis {
                 values = ci_values(chart)?;
             }
         }
-        Ok(Self { name: variant.name.clone().unwrap_or_default(), variant, values })
+        Ok(Self { variant, values })
     }
 }
 
@@ -101,16 +102,16 @@ impl VariantAxis {
 fn choose(
     selection: &Selection,
     config: &Config,
-    place: &Document,
+    place: &Position,
     loader: &mut Loader,
-) -> Result<Vec<Variant>> {
-    let mut configured: Vec<Variant> = Vec::new();
+) -> Result<Vec<Layer>> {
+    let mut configured: Vec<Layer> = Vec::new();
     let mut names = BTreeSet::new();
     for (index, written) in config.variants.iter().enumerate() {
         let place = place.at("variants").at(index);
         let variant = loader.variant(written.0.clone(), &place)?;
         let name =
-            variant.name.clone().ok_or_else(|| place.error("this variant needs a `name`"))?;
+            variant.keys.name.clone().ok_or_else(|| place.error("this variant needs a `name`"))?;
         if !names.insert(name.clone()) {
             let cause = format!("two variants are named `{name}`; give this one its own `name`");
             return Err(place.error(cause));
@@ -122,7 +123,7 @@ fn choose(
     }
     let mut targets = Vec::new();
     for word in &selection.targets {
-        let variant = match configured.iter().find(|variant| variant.name.as_ref() == Some(word)) {
+        let variant = match configured.iter().find(|variant| variant.name() == word) {
             Some(variant) => variant.clone(),
             None => match loader.target(word) {
                 Ok(variant) => variant,
@@ -135,8 +136,8 @@ fn choose(
         };
         targets.push((word.clone(), variant));
     }
-    let named = |(_, variant, name): (_, Variant, Option<String>)| {
-        overlay(variant, Variant { name, ..Variant::default() })
+    let named = |(_, variant, name): (_, Layer, _)| {
+        variant.under(VariantFile { name, ..VariantFile::default() }.into())
     };
     Ok(told_apart(targets).into_iter().map(named).collect())
 }
@@ -149,14 +150,18 @@ pub fn target_names(targets: &[String]) -> Result<Vec<(String, Option<String>)>>
     Ok(told_apart(loaded).into_iter().map(|(word, _, name)| (word, name)).collect())
 }
 
-fn told_apart(targets: Vec<(String, Variant)>) -> Vec<(String, Variant, Option<String>)> {
-    let mut distinct: Vec<(String, Variant, Option<String>)> = Vec::new();
+fn told_apart(targets: Vec<(String, Layer)>) -> Vec<(String, Layer, Option<String>)> {
+    let mut distinct: Vec<(String, Layer, Option<String>)> = Vec::new();
     for (word, variant) in targets {
-        if distinct.iter().any(|(_, seen, _)| *seen == variant) {
+        if distinct
+            .iter()
+            .any(|(_, seen, _)| seen.keys == variant.keys && seen.bundled == variant.bundled)
+        {
             continue;
         }
         let mut name = None;
-        for (earlier, _, its_name) in distinct.iter_mut().filter(|seen| seen.1.name == variant.name)
+        for (earlier, _, its_name) in
+            distinct.iter_mut().filter(|seen| seen.1.name() == variant.name())
         {
             *its_name = Some(name_from_path(earlier));
             name = Some(name_from_path(&word));

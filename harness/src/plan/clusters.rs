@@ -1,15 +1,19 @@
 //! The cluster axis: the config's clusters, as the flags narrow and change them.
 
-use pvcheck_clusters::{ClusterSpec, ProviderKind};
+use pvcheck_clusters::{
+    ClusterSpec, ContainerSpec, ExistingSpec, LocalSpec, NodeSpec, ProviderKind,
+};
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::is_url;
+use pvcheck_model::version::KubernetesVersion;
 
-use crate::config::{ClusterEntry, Config, Document, Place, WrittenVersion, is_url};
-use crate::error::{Error, Result};
+use crate::config::{ClusterEntry, ClusterFlags, Config, Position};
 
 /// A cluster and the versions to run it at. With no version, the provider chooses.
 #[derive(Debug, PartialEq)]
 pub(super) struct ClusterAxis {
     pub entry: ClusterEntry,
-    pub versions: Vec<WrittenVersion>,
+    pub versions: Vec<KubernetesVersion>,
 }
 
 impl ClusterAxis {
@@ -18,7 +22,7 @@ impl ClusterAxis {
     }
 
     /// A cluster that has a name and one version of its own needs no more to tell it apart.
-    pub fn name_at(&self, version: Option<&WrittenVersion>) -> String {
+    pub fn name_at(&self, version: Option<&KubernetesVersion>) -> String {
         match (version, &self.entry.name, &*self.entry.kubernetes) {
             (Some(version), Some(name), [own]) if own.bare() == version.bare() => name.clone(),
             (Some(version), ..) => format!("{}-v{}", self.name(), version.bare()),
@@ -35,29 +39,45 @@ impl ClusterAxis {
         self.is_existing() || self.entry.node_image.is_some()
     }
 
-    pub fn spec(&self, version: Option<&WrittenVersion>) -> ClusterSpec {
-        let entry = self.entry.clone();
-        ClusterSpec {
-            kubernetes: version.map(ToString::to_string),
-            image: entry.node_image,
-            workers: entry.workers,
-            config: entry.config,
-            mirrors: entry.mirrors,
-            kubeconfig: entry.kubeconfig,
-            context: entry.context,
-            audit_log: entry.audit_log,
+    pub fn spec(&self, version: Option<&KubernetesVersion>) -> ClusterSpec {
+        let ClusterEntry {
+            workers,
+            mirrors,
+            node_image,
+            config,
+            kubeconfig,
+            context,
+            audit_log,
+            ..
+        } = self.entry.clone();
+        let nodes = NodeSpec { kubernetes: version.cloned(), workers, mirrors };
+        let containers = ContainerSpec { nodes, image: node_image, config };
+        match self.entry.provider {
+            ProviderKind::Auto => ClusterSpec::Auto(containers),
+            ProviderKind::Kind => ClusterSpec::Kind(containers),
+            ProviderKind::K3d => ClusterSpec::K3d(containers),
+            ProviderKind::Local => {
+                ClusterSpec::Local(LocalSpec { nodes: containers.nodes, program: None })
+            }
+            ProviderKind::Existing => {
+                ClusterSpec::Existing(ExistingSpec { kubeconfig, context, audit_log })
+            }
         }
     }
 }
 
-pub(super) fn axis(flags: &Place, config: &Config, place: &Document) -> Result<Vec<ClusterAxis>> {
+pub(super) fn axis(
+    flags: &ClusterFlags,
+    config: &Config,
+    place: &Position,
+) -> Result<Vec<ClusterAxis>> {
     let mut entries: Vec<_> = (config.clusters.iter().enumerate())
         .map(|(index, entry)| (entry.0.clone(), place.at("clusters").at(index)))
         .filter(|(entry, _)| flags.cluster.is_none_or(|provider| provider == entry.provider))
         .collect();
     if entries.is_empty() {
         let provider = flags.cluster.unwrap_or_default();
-        entries.push((ClusterEntry { provider, ..ClusterEntry::default() }, Document::default()));
+        entries.push((ClusterEntry { provider, ..ClusterEntry::default() }, Position::default()));
     }
     let mut clusters = Vec::new();
     for (mut entry, place) in entries {
@@ -78,7 +98,7 @@ pub(super) fn axis(flags: &Place, config: &Config, place: &Document) -> Result<V
     Ok(clusters)
 }
 
-fn apply_flags(entry: &mut ClusterEntry, flags: &Place, place: &Document) -> Result<()> {
+fn apply_flags(entry: &mut ClusterEntry, flags: &ClusterFlags, place: &Position) -> Result<()> {
     let existing = entry.provider == ProviderKind::Existing;
     for (key, path, flag) in [
         ("config", &mut entry.config, &None),
@@ -87,7 +107,7 @@ fn apply_flags(entry: &mut ClusterEntry, flags: &Place, place: &Document) -> Res
     ] {
         match (flag, path) {
             (Some(flag), path) if existing => {
-                Document::default().locate(path.insert(flag.clone()))?
+                Position::default().locate(path.insert(flag.clone()))?
             }
             (_, Some(path)) => place.at(key).locate(path)?,
             (_, None) => {}
@@ -113,7 +133,7 @@ fn first_given<const N: usize>(settings: [(&'static str, bool); N]) -> Option<&'
     settings.into_iter().find_map(|(name, given)| given.then_some(name))
 }
 
-fn check(entry: &ClusterEntry, place: &Document) -> Result<()> {
+fn check(entry: &ClusterEntry, place: &Position) -> Result<()> {
     let provider = entry.provider;
     let misplaced = if provider == ProviderKind::Existing {
         first_given([
@@ -157,7 +177,7 @@ fn check(entry: &ClusterEntry, place: &Document) -> Result<()> {
 }
 
 /// A flag that no cluster takes would otherwise be ignored in silence.
-fn check_flags_apply(flags: &Place, clusters: &[ClusterAxis]) -> Result<()> {
+fn check_flags_apply(flags: &ClusterFlags, clusters: &[ClusterAxis]) -> Result<()> {
     let for_existing = first_given([
         ("--kubeconfig", flags.kubeconfig.is_some()),
         ("--context", flags.context.is_some()),

@@ -2,35 +2,35 @@
 
 use std::collections::BTreeMap;
 
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::suggest;
 use pvcheck_model::record::CellId;
 use pvcheck_model::variant::HelmMajor;
+use pvcheck_model::version::KubernetesVersion;
 use wildmatch::WildMatch;
 
 use super::axes::{Axes, VariantAxis};
 use super::clusters::ClusterAxis;
-use crate::config::{
-    CellPattern, Config, Document, Selection, ValuesEntry, WrittenVersion, suggest,
-};
-use crate::error::{Error, Result};
+use crate::config::{CellPattern, Config, Position, Selection, ValuesEntry};
 
 /// Every cell is a cluster to start, so a larger product is a mistake.
 const MOST_CELLS: usize = 10_000;
 
 /// One choice on every axis.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Point<'a> {
     pub variant: &'a VariantAxis,
     pub values: Option<&'a ValuesEntry>,
     pub helm: Option<HelmMajor>,
     pub relocated: bool,
     pub cluster: &'a ClusterAxis,
-    pub kubernetes: Option<&'a WrittenVersion>,
+    pub kubernetes: Option<&'a KubernetesVersion>,
 }
 
 impl Point<'_> {
     /// Depends on this point alone, so that a cell keeps its name as others come and go.
     pub fn id(&self) -> CellId {
-        let mut parts = vec![self.variant.name.clone()];
+        let mut parts = vec![self.variant.variant.name().to_owned()];
         parts.extend(self.values.map(|values| values.name.clone()));
         parts.extend(self.helm.map(|major| format!("helm{}", major as u8)));
         parts.extend(self.relocated.then(|| "relocated".to_owned()));
@@ -43,8 +43,8 @@ impl Point<'_> {
             let glob = pattern.as_deref().map(WildMatch::new);
             glob.is_none_or(|glob| names.iter().any(|name| glob.matches(name)))
         };
-        let version = self.kubernetes.map(WrittenVersion::bare);
-        named(&pattern.variant, &[&self.variant.name, &id.variant])
+        let version = self.kubernetes.map(KubernetesVersion::bare);
+        named(&pattern.variant, &[self.variant.variant.name(), &id.variant])
             && named(&pattern.values, self.values.map(|values| &*values.name).as_slice())
             && named(&pattern.cluster, &[&self.cluster.name(), &id.cluster])
             && pattern.helm.is_none_or(|helm| self.helm == Some(helm))
@@ -57,9 +57,9 @@ pub(super) fn points<'a>(
     axes: &'a Axes,
     selection: &Selection,
     config: &'a Config,
-    place: &Document,
+    place: &Position,
 ) -> Result<Vec<Point<'a>>> {
-    let Selection { targets, what, place: flags, .. } = selection;
+    let Selection { targets, variant: what, cluster: flags, .. } = selection;
     // Flags take cells away, so that a pattern may rightly find none.
     let narrowed = !targets.is_empty()
         || !what.values.is_empty()
@@ -100,7 +100,7 @@ pub(super) fn points<'a>(
 /// What an `include` puts in place of an axis.
 #[derive(Clone, Copy, Default)]
 struct Beyond<'a> {
-    kubernetes: Option<&'a WrittenVersion>,
+    kubernetes: Option<&'a KubernetesVersion>,
     helm: Option<HelmMajor>,
     relocated: bool,
 }
@@ -117,7 +117,7 @@ fn product<'a>(axes: &'a Axes, beyond: Beyond<'a>) -> Result<Vec<Point<'a>>> {
     let majors = if beyond.helm.is_some() { beyond.helm.as_slice() } else { &axes.helm };
     let mut points = Vec::new();
     for variant in &axes.variants {
-        let is_chart = variant.variant.chart.is_some();
+        let is_chart = variant.variant.keys.chart.is_some();
         let relocates = is_chart && (axes.relocated || beyond.relocated);
         for values in each_or_none(&variant.values) {
             for helm in each_or_none(if is_chart { majors } else { &[] }) {
@@ -152,14 +152,14 @@ fn hint(pattern: &CellPattern, all: &[Point]) -> String {
         let known = names.iter().any(|name| glob.matches(name));
         (!known).then_some(suggest(word?, names.iter().map(String::as_str)))
     };
-    unknown(pattern.variant.as_deref(), |point| Some(point.variant.name.clone()))
+    unknown(pattern.variant.as_deref(), |point| Some(point.variant.variant.name().to_owned()))
         .or_else(|| unknown(pattern.values.as_deref(), |point| Some(point.values?.name.clone())))
         .or_else(|| unknown(pattern.cluster.as_deref(), |point| Some(point.cluster.name())))
         .unwrap_or_default()
 }
 
 /// Drops repeats, and refuses different cells that would share a folder and a JUnit class.
-fn distinct<'a>(points: Vec<Point<'a>>, place: &Document) -> Result<Vec<Point<'a>>> {
+fn distinct<'a>(points: Vec<Point<'a>>, place: &Position) -> Result<Vec<Point<'a>>> {
     let mut seen = BTreeMap::new();
     let mut kept = Vec::new();
     for point in points {
@@ -181,5 +181,6 @@ fn distinct<'a>(points: Vec<Point<'a>>, place: &Document) -> Result<Vec<Point<'a
 
 /// `1.34` and `v1.34` are one version, and equal names have already shown that the versions agree.
 fn same_settings(a: &Point, b: &Point) -> bool {
-    Point { kubernetes: None, ..*a } == Point { kubernetes: None, ..*b }
+    a.variant.variant.keys == b.variant.variant.keys
+        && (a.values, a.helm, a.relocated, a.cluster) == (b.values, b.helm, b.relocated, b.cluster)
 }

@@ -2,22 +2,22 @@
 
 mod axes;
 mod cell;
-mod check;
 mod clusters;
 mod matrix;
+mod resolve;
 
 use std::path::Path;
 
-use pvcheck_clusters::ProviderKind;
-use pvcheck_model::record::Shard;
-use pvcheck_model::variant::Variant;
-
 pub use axes::target_names;
 pub use cell::Cell;
-pub use check::scenario_names;
+use pvcheck_clusters::ProviderKind;
+use pvcheck_model::error::Result;
+use pvcheck_model::record::Shard;
+use pvcheck_model::variant::Package;
 
-use crate::config::{BuiltIns, Config, DEFAULT_FILE, Document, Loader, Selection, ShardChoice};
-use crate::error::Result;
+use crate::config::{
+    BuiltIns, Config, DEFAULT_FILE, Layer, Loader, Position, Selection, ShardChoice,
+};
 
 /// The cells to run. Those of built-in variants refer to files that last as long as the plan.
 #[derive(Debug)]
@@ -34,9 +34,9 @@ impl Plan {
     }
 
     /// The snapshot CRDs and their controller.
-    pub fn snapshot_addon(&self) -> Result<Variant> {
+    pub fn snapshot_addon(&self) -> Result<Package> {
         let folder = self.built_ins.folder().join("addons/snapshots");
-        Loader::new(&self.built_ins).target(&folder.display().to_string())
+        Ok(Loader::new(&self.built_ins).target(&folder.display().to_string())?.package())
     }
 }
 
@@ -48,38 +48,29 @@ pub fn make(selection: &Selection) -> Result<Plan> {
     Ok(Plan { cells, shard, built_ins })
 }
 
-/// The checked cells of `config`, which is written at `place`. A `given` variant is then the only one.
+/// The checked cells of `config`, which is written at `place`. A `given` variant is then the only
+/// one.
 pub fn cells(
     selection: &Selection,
     config: &Config,
-    place: &Document,
-    given: Option<Variant>,
+    place: &Position,
+    given: Option<Layer>,
     loader: &mut Loader,
 ) -> Result<Vec<Cell>> {
     let axes = axes::Axes::new(selection, config, place, given, loader)?;
     let points = matrix::points(&axes, selection, config, place)?;
-    let mut cells: Vec<_> = points
-        .iter()
-        .map(|point| Cell::new(point, selection, config, loader))
-        .collect::<Result<_>>()?;
-    let scenarios_place = if selection.what.scenarios.is_empty() {
-        place.at("scenarios")
-    } else {
-        Document::default()
-    };
-    check::cells(&mut cells, &scenarios_place)?;
-    Ok(cells)
+    resolve::cells(&points, selection, config, place, loader)
 }
 
-fn read_config(selection: &Selection) -> Result<(Config, Document)> {
-    if let Some(file) = &selection.what.config {
+fn read_config(selection: &Selection) -> Result<(Config, Position)> {
+    if let Some(file) = &selection.variant.config {
         return Config::read(file);
     }
     let default = Path::new(DEFAULT_FILE);
     // Flags that name an existing cluster and its class say all that there is to say.
     let self_contained = !selection.targets.is_empty()
-        || (selection.place.cluster == Some(ProviderKind::Existing)
-            && selection.what.storage_class.is_some());
+        || (selection.cluster.cluster == Some(ProviderKind::Existing)
+            && selection.variant.storage_class.is_some());
     if !self_contained && default.symlink_metadata().is_ok() {
         return Config::read(default);
     }

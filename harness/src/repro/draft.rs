@@ -5,21 +5,21 @@ use std::fs;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use pvcheck_diagnosis::offline::Offline;
 use pvcheck_diagnosis::report::{self, Report};
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::expected::Expected;
 use pvcheck_model::finding::Kind;
-use pvcheck_model::input::{InputError, MAX_FILE_BYTES, decode};
+use pvcheck_model::input::{InputError, MAX_FILE_BYTES, decode_lossy};
 use pvcheck_model::output::write_atomically;
 use pvcheck_model::reproduction::FILE;
 use pvcheck_model::variant::ClassChoice;
 use pvcheck_model::yaml;
 use serde_json::{Value, json};
 
-use crate::config::{Selection, What, is_global, name_of_file};
-use crate::error::{Error, Result};
+use crate::config::{Selection, VariantFlags, is_global, name_of_file};
 
-/// The kinds of object that are taken from a report, each with its file and the key that would apply it.
+/// The kinds of object that are taken from a report, each with its file and the key that would
+/// apply it.
 const KEPT: [(&str, &str, &str); 3] = [
     ("StorageClass", "storage-classes.yaml", "storageClass: {file: storage-classes.yaml}"),
     (
@@ -49,7 +49,8 @@ impl Draft {
             false => fs::File::open(path).and_then(|mut file| read(&mut file)),
         }
         .map_err(|error| InputError::in_file(path, error))?;
-        let report = parse(&bytes, &path.display().to_string())?;
+        let file = path.display().to_string();
+        let report = report::read(&decode_lossy(&bytes, &file)?.0, &file)?;
         let mut expect: Vec<Expected> = Vec::new();
         for found in report.findings.iter().map(Expected::like) {
             // With no more than this kind, any failure at all would count.
@@ -59,13 +60,15 @@ impl Draft {
             }
         }
         if expect.is_empty() {
-            let cause = "holds no error that a run could look for; `pvcheck diagnose` shows what was recognised";
+            let cause = "holds no error that a run could look for; `pvcheck diagnose` shows what \
+                was recognised";
             return Err(InputError::in_file(path, cause).into());
         }
         Ok(Self { name, expect, report })
     }
 
-    /// Writes the folder to `chosen`, or else below `out`. A folder with other contents is never changed.
+    /// Writes the folder to `chosen`, or else below `out`. A folder with other contents is never
+    /// changed.
     pub fn save(
         &self,
         chosen: Option<&Path>,
@@ -100,9 +103,12 @@ impl Draft {
         let mut lines = vec![format!("Wrote {}, which expects:", folder.join(FILE).display())];
         lines.extend(self.expect.iter().map(|expected| format!("  - {expected}")));
         if let Some(version) =
-            self.minor_version().filter(|_| selection.place.kubernetes.is_empty())
+            self.minor_version().filter(|_| selection.cluster.kubernetes.is_empty())
         {
-            lines.push(format!("The report is from Kubernetes {version}. To run on that, add --kubernetes {version}."));
+            lines.push(format!(
+                "The report is from Kubernetes {version}. To run on that, add \
+                --kubernetes {version}."
+            ));
         }
         let saved: Vec<_> =
             self.report.objects.iter().map(|it| it.reference().to_string()).collect();
@@ -126,20 +132,24 @@ impl Draft {
     fn files(&self, folder: &Path, selection: &Selection) -> BTreeMap<&'static str, String> {
         let mut files = BTreeMap::new();
         let mut text = "# Written by `pvcheck repro --from`.\nversion: 1\n".to_owned();
-        text += &match (&*selection.place.kubernetes, self.minor_version()) {
+        text += &match (&*selection.cluster.kubernetes, self.minor_version()) {
             ([version], _) => format!("kubernetes: \"{version}\"\n"),
             (_, Some(version)) => format!("# The report's version:\n# kubernetes: \"{version}\"\n"),
             _ => String::new(),
         };
-        let What { scenarios, helm, relocated, .. } = &selection.what;
+        let VariantFlags { scenarios, helm, relocated, .. } = &selection.variant;
         let helm = Vec::from_iter(helm.iter().map(|major| *major as u8));
         let mut axes = json!({"helm": helm, "relocated": relocated, "scenarios": scenarios});
         if keep_given(&mut axes) {
             text += &yaml::to_string(&axes);
         }
         text += &match selection.targets.first() {
-            Some(target) => yaml::to_string(&json!({"variant": variant(target, selection, folder)})),
-            None => "variant:\n  # A built-in variant, manifests, a kustomization or a chart:\n  base: null\n".to_owned(),
+            Some(target) => yaml::to_string(&json!({
+                "variant": variant(target, selection, folder),
+            })),
+            None => "variant:\n  # A built-in variant, manifests, a kustomization or a chart:\n  \
+                base: null\n"
+                .to_owned(),
         };
         for (kind, file, key) in KEPT {
             let objects = self.report.objects.iter().filter(|object| object.kind() == kind);
@@ -152,24 +162,11 @@ impl Draft {
             }
         }
         text += &yaml::to_string(&json!({"faults": [{"expect": self.expect}]}));
-        text += "    # If the variant has the bug, add `fix`. If it does not, add the `change` that brings the bug in.\n";
+        text += "    # If the variant has the bug, add `fix`. If it does not, add the `change` \
+            that brings the bug in.\n";
         text += "    # fix: {patches: []}\n";
         files.insert(FILE, text);
         files
-    }
-}
-
-/// Reads all that `diagnose` reads, which includes text with bytes of another encoding in it.
-fn parse(bytes: &[u8], file: &str) -> Result<Report, InputError> {
-    match decode(bytes, file) {
-        Ok(text) => report::read(&text, file),
-        Err(too_large) if bytes.len() as u64 > MAX_FILE_BYTES => Err(too_large),
-        Err(_) => {
-            let mut offline = Offline::default();
-            offline.read(file, bytes).map_err(|error| InputError::in_file(file.as_ref(), error))?;
-            let legible = decode(String::from_utf8_lossy(bytes).as_bytes(), file)?;
-            Ok(Report { findings: offline.findings(&[]), ..report::read(&legible, file)? })
-        }
     }
 }
 
@@ -178,9 +175,9 @@ fn variant(target: &str, selection: &Selection, folder: &Path) -> Value {
     let path = |path: &Path| relative(path, folder).display().to_string();
     let base = |word: &str| if is_global(word) { word.to_owned() } else { path(word.as_ref()) };
     let class = |it: ClassChoice| json!({"name": it.name, "file": it.file.as_deref().map(path)});
-    let (what, flags) = (&selection.what, selection.overrides());
-    let values: Vec<_> = what.values.iter().map(|file| path(file)).collect();
-    let set: BTreeMap<_, _> = what.set.iter().flat_map(|flag| flag.0.clone()).collect();
+    let (variant, flags) = (&selection.variant, selection.overrides());
+    let values: Vec<_> = variant.values.iter().map(|file| path(file)).collect();
+    let set: BTreeMap<_, _> = variant.set.iter().flat_map(|flag| flag.0.clone()).collect();
     let mut keys = json!({
         "base": base(target),
         "chart": {"values": values, "set": set},
@@ -211,7 +208,8 @@ fn keep_given(value: &mut Value) -> bool {
     }
 }
 
-/// The way from `folder` to `path`, so that both can move together. It is absolute if they only share the root.
+/// The way from `folder` to `path`, so that both can move together. It is absolute if they only
+/// share the root.
 fn relative(path: &Path, folder: &Path) -> PathBuf {
     let (path, folder) = (resolved(path), resolved(folder));
     let shared = path.iter().zip(&folder).take_while(|(a, b)| a == b).count();
@@ -318,7 +316,7 @@ provisioner: example.com/nfs
         let helm = ["3", "4"].map(|major| major.parse().unwrap()).into();
         let selection = Selection {
             targets: vec!["oci://localhost/store".into()],
-            what: What { helm, relocated: true, ..What::default() },
+            variant: VariantFlags { helm, relocated: true, ..VariantFlags::default() },
             ..Selection::default()
         };
         let draft = draft(root.path(), REPORT).unwrap();

@@ -29,7 +29,8 @@ fn miss<T>(why: String) -> Result<T, Miss> {
 }
 
 impl Trial {
-    /// Records the verdict in the broken side's cell. A failure that was looked for no longer fails the run.
+    /// Records the verdict in the broken side's cell. A failure that was looked for no longer fails
+    /// the run.
     pub fn judge(&self, cells: &mut [CellRecord]) {
         let mut fixed = cells.iter().filter(|cell| self.fixed.contains(&cell.id));
         let mended = match self.fixed.is_empty() {

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::suggest;
 use pvcheck_model::record::{INSTALL, NO_FORBIDDEN, Shard};
 use pvcheck_model::reproduction::{FILE, Fault, Reproduction};
-use pvcheck_model::variant::Variant;
+use pvcheck_model::variant::VariantFile;
 
 use super::Trial;
 use crate::config::{
-    BuiltIns, Config, Document, Loader, Selection, ShardChoice, name_of_file, suggest,
+    BuiltIns, Config, Layer, Loader, Position, Selection, ShardChoice, name_of_file,
 };
-use crate::error::{Error, Result};
 use crate::plan::{self, Cell, Plan};
 
 /// Plans the reproductions that `words` name, each a built-in name or a path.
@@ -66,14 +67,14 @@ fn locate(word: &str, built_ins: &BuiltIns) -> Result<PathBuf> {
 
 /// The cells and trials of one reproduction.
 struct Sides {
-    place: Document,
+    place: Position,
     cells: Vec<Cell>,
     trials: Vec<Trial>,
 }
 
 impl Sides {
     fn of(file: &Path, selection: &Selection, built_ins: &BuiltIns) -> Result<Self> {
-        let (written, place) = Document::read::<Reproduction>(file)?;
+        let (written, place) = Position::read::<Reproduction>(file)?;
         check(&written, &place)?;
         let name = written.name.clone().unwrap_or_else(|| name_of_file(file, FILE));
         let version = written.kubernetes.as_deref().map(str::parse).transpose();
@@ -85,15 +86,17 @@ impl Sides {
             relocated: written.relocated,
             ..Config::default()
         };
-        let lay = |keys: &Variant, under: &Variant, place: &Document| {
+        let lay = |keys: &VariantFile, under: &Layer, place: &Position| {
             Loader::new(built_ins).over(under.clone(), keys.clone(), place)
         };
-        let cells_of = |variant: &Variant, side: String| {
-            let variant = Variant { name: Some(side), ..variant.clone() };
+        let cells_of = |variant: &Layer, side: String| {
+            let variant = variant
+                .clone()
+                .under(VariantFile { name: Some(side), ..VariantFile::default() }.into());
             plan::cells(selection, &config, &place, Some(variant), &mut Loader::new(built_ins))
         };
 
-        let variant = lay(&written.variant, &Variant::default(), &place.at("variant"))?;
+        let variant = lay(&written.variant, &Layer::default(), &place.at("variant"))?;
         let mut sides = Self { place: place.clone(), cells: Vec::new(), trials: Vec::new() };
         for (index, fault) in written.faults.iter().enumerate() {
             let place = place.at("faults").at(index);
@@ -135,7 +138,7 @@ impl Sides {
     }
 }
 
-fn check(written: &Reproduction, place: &Document) -> Result<()> {
+fn check(written: &Reproduction, place: &Position) -> Result<()> {
     if written.faults.is_empty() {
         return Err(place.at("faults").error("a reproduction needs at least one fault"));
     }
@@ -154,13 +157,13 @@ fn check(written: &Reproduction, place: &Document) -> Result<()> {
 }
 
 /// A scenario that never runs can neither fail nor pass.
-fn check_scenarios(fault: &Fault, cell: &Cell, place: &Document) -> Result<()> {
-    let mut known = plan::scenario_names(&cell.variant)?;
-    known.retain(|name| cell.selects(name) && !cell.variant.is_rbac_only());
-    known.extend([INSTALL, NO_FORBIDDEN].map(str::to_owned));
+fn check_scenarios(fault: &Fault, cell: &Cell, place: &Position) -> Result<()> {
+    let selected =
+        cell.scenario_names().filter(|name| cell.selects(name) && !cell.variant.rbac_only);
+    let known: Vec<_> = selected.chain([INSTALL, NO_FORBIDDEN]).collect();
     for (key, names) in [("fails", &fault.fails), ("passes", &fault.passes)] {
-        if let Some(name) = names.iter().find(|name| !known.contains(*name)) {
-            let hint = suggest(name, known.iter().map(String::as_str));
+        if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            let hint = suggest(name, known);
             return Err(place.at(key).error(format_args!("no scenario `{name}` is run{hint}")));
         }
     }

@@ -1,107 +1,119 @@
-//! The `no-forbidden` case: nothing that the variant asked for was refused, even if every claim bound.
+//! The `no-forbidden` case: nothing that the variant asked for was refused, even if every claim
+//! bound.
 
 use std::time::Duration;
 
 use pvcheck_diagnosis::allow_line;
+use pvcheck_model::error::Result;
 use pvcheck_model::finding::Finding;
-use pvcheck_model::record::{CaseRecord, Status};
-use pvcheck_suites::Stop;
+use pvcheck_model::record::{CaseRecord, NO_FORBIDDEN, Status};
+use pvcheck_model::stop::Stop;
+use pvcheck_model::units::counted;
+use pvcheck_observe::Observer;
 
-use crate::error::Result;
-use crate::evidence::Evidence;
-use crate::journal::Journal;
+use super::context::CellContext;
+use super::verdict::CaseResult;
 
-/// Longer than any usual retry period of a lock. client-go renews at once after it acquires.
+/// This is longer than any usual retry period of a lock. client-go renews at once after it
+/// acquires.
 const RENEWAL_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a variant that only proves its RBAC is watched after it is ready.
+const RBAC_ONLY_WATCH: Duration = Duration::from_secs(10);
 
-pub async fn judge(evidence: &Evidence, journal: &Journal, rbac_only: bool) -> CaseRecord {
-    let window = close_window(evidence).await;
-    let (refusals, accounts, unlimited) = evidence.read(|state| {
-        (
-            state.diagnosis.forbidden(),
-            state.ownership.accounts().len(),
-            state.diagnosis.unlimited_accounts(),
-        )
-    });
+/// Gives a variant on which no scenario runs the time to make its requests.
+pub async fn watch_idle(context: &CellContext<'_>) {
+    context.recorder.step(Some(NO_FORBIDDEN), &format!("watching for {RBAC_ONLY_WATCH:?}"));
+    context.stop.run_until_cancelled(tokio::time::sleep(RBAC_ONLY_WATCH)).await;
+}
+
+/// Closes the window in which requests count, and reports the case.
+pub async fn check(context: &CellContext<'_>) -> CaseResult {
+    let (recorder, observer) = (context.recorder, &context.observed.observer);
+    let started = recorder.seconds();
+    if let Err(error) = context.observed.check_watches().await {
+        observer.fail(error);
+    }
+    let window = close_window(observer).await;
+    let (refusals, unlimited) =
+        observer.ask(|it| (it.diagnosis.forbidden(), it.diagnosis.unlimited_accounts())).await;
     for account in unlimited {
-        journal
+        recorder
             .note(&format!("no-forbidden proves nothing about {account}, which may do anything."));
     }
-    if !evidence.has_audit() {
-        journal.note("There is no audit log, so no-forbidden judged by logs and events, and misses a refusal that a program swallows.");
+    if !observer.has_audit() {
+        recorder.note(
+            "There is no audit log, so no-forbidden judged by logs and events, and misses a \
+             refusal that a program swallows.",
+        );
     }
     let (allowed, refused): (Vec<_>, Vec<_>) =
-        refusals.into_iter().partition(|finding| finding.allowed.is_some());
+        refusals.into_iter().partition(|it| it.allowed.is_some());
     // A refusal that was seen stands, whatever became of the evidence after it.
-    if let Some(failure) = failure(refused) {
-        return failure.into();
-    }
-    if let Err(error) = window {
-        return Stop::from(error).into();
-    }
-    if accounts == 0 {
-        let stop = if rbac_only { Stop::misconfigured } else { Stop::skipped };
-        return stop(
-            "no pod or service account of the variant was found, so there are no requests to judge",
-        )
-        .into();
-    }
-    if let Err(stop) = check_audit_was_listening(evidence, journal) {
-        return stop.into();
-    }
-    let but = if allowed.is_empty() {
-        String::new()
-    } else {
-        format!(", apart from {} allowed in config", allowed.len())
+    let outcome = match (failure(refused), window) {
+        (Some(failure), _) => Err(failure),
+        (None, Err(error)) => Err(error.into()),
+        (None, Ok(())) => summary(context, allowed.len()).await,
     };
-    let message = format!(
-        "no request of {accounts} account{} was refused{but}",
-        if accounts == 1 { "" } else { "s" }
-    );
-    CaseRecord { status: Status::Passed, message, findings: allowed, ..CaseRecord::default() }
+    let mut record = CaseRecord {
+        seconds: recorder.seconds() - started,
+        ..CaseRecord::new(NO_FORBIDDEN, outcome)
+    };
+    if record.status == Status::Passed {
+        record.findings = allowed;
+    }
+    context.report(context.result(record).await)
 }
 
-/// A log that holds the marker may still leave out the requests that are to be judged.
-fn check_audit_was_listening(evidence: &Evidence, journal: &Journal) -> Result<(), Stop> {
-    let (claim_bound, has_accounts, has_variant) =
-        evidence.read(|it| (it.any_claim_bound, it.audit_has_accounts, it.audit_has_variant));
-    if !evidence.has_audit() || has_variant {
-        return Ok(());
-    }
-    if claim_bound && !has_accounts {
-        return Err(Stop::error(
-            "a claim bound, but the audit log shows no request by any service account; its policy must record them",
+/// What a cell with no refusal has shown, if there were requests to judge.
+async fn summary(context: &CellContext<'_>, allowed: usize) -> Result<String, Stop> {
+    let observer = &context.observed.observer;
+    let seen = observer.ask(|it| {
+        (it.accounts().len(), it.any_claim_bound, it.audit_has_accounts, it.audit_has_variant)
+    });
+    let (accounts, claim_bound, audit_has_accounts, audit_has_variant) = seen.await;
+    if accounts == 0 {
+        let stop = if context.cell.variant.rbac_only { Stop::misconfigured } else { Stop::skipped };
+        return Err(stop(
+            "no pod or service account of the variant was found, so there are no requests to judge",
         ));
     }
-    journal
-        .note("no-forbidden proves little, since the audit log shows no request by the variant.");
-    Ok(())
+    // A log that holds the marker may still leave out the requests that are to be judged.
+    if observer.has_audit() && !audit_has_variant {
+        if claim_bound && !audit_has_accounts {
+            return Err(Stop::error(
+                "a claim bound, but the audit log shows no request by any service account; its \
+                 policy must record them",
+            ));
+        }
+        context.recorder.note(
+            "no-forbidden proves little, since the audit log shows no request by the variant.",
+        );
+    }
+    let but = if allowed == 0 {
+        String::new()
+    } else {
+        format!(", apart from {allowed} allowed in config")
+    };
+    Ok(format!("no request of {} was refused{but}", counted(accounts, "account")))
 }
 
-async fn close_window(evidence: &Evidence) -> Result<()> {
-    let renewed = evidence.until(|state| state.unrenewed_lease().is_none().then_some(()));
+async fn close_window(observer: &Observer) -> Result<()> {
+    let renewed = observer.until(|state| state.leases_are_renewed().then_some(()));
     // A Lease that is written once and never again is not a lock.
     tokio::time::timeout(RENEWAL_DEADLINE, renewed).await.unwrap_or(Ok(()))?;
-    evidence.complete().await
+    observer.complete().await
 }
 
 fn failure(refused: Vec<Finding>) -> Option<Stop> {
     let (first, others) = refused.split_first()?;
     let more =
         if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
-    let lines: Vec<_> = refused.iter().filter_map(allow_line).collect();
-    let details = if lines.is_empty() {
-        String::new()
-    } else {
-        format!(
-            "If a denial is harmless, add it to the variant's `allow` list, with your reason:\n{}",
-            lines.join("\n")
-        )
-    };
-    Some(Stop {
-        status: Status::Failed,
-        message: format!("{}{more}", first.message),
-        details,
-        findings: refused,
-    })
+    let mut stop = Stop::failed(format!("{}{more}", first.message));
+    let lines = Vec::from_iter(refused.iter().filter_map(allow_line)).join("\n");
+    if !lines.is_empty() {
+        let advice =
+            "If a denial is harmless, add it to the variant's `allow` list, with your reason";
+        stop.details = format!("{advice}:\n{lines}");
+    }
+    Some(Stop { findings: refused, ..stop })
 }

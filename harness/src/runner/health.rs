@@ -3,58 +3,78 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
 use pvcheck_clusters::Cluster;
-use pvcheck_model::object::Object;
-use pvcheck_suites::{Resource, Watches};
-use serde_json::Value;
+use pvcheck_host::blocking;
+use pvcheck_kube::{Resource, Watches};
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::k8s::AnyObject;
+use pvcheck_model::k8s::prelude::*;
 
-use crate::api::Api;
-use crate::error::{Error, Result};
-use crate::evidence::Evidence;
-use crate::sync::blocking;
+use super::observe::Observed;
 
-const HEALTH_CHECK: Duration = Duration::from_secs(1);
-/// A container engine under load may fail to answer, which says nothing of its containers.
-const MOST_UNANSWERED_CHECKS: u32 = 2;
+/// A component's death shows in the API a moment before its provider can say which it was.
+const CAUSE_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Halts the cell once the provider says that its cluster has died.
-pub async fn watch(cluster: Arc<dyn Cluster>, evidence: Arc<Evidence>) {
-    let mut unanswered = 0;
-    loop {
-        tokio::time::sleep(HEALTH_CHECK).await;
-        let cluster = cluster.clone();
-        match blocking(move || Ok::<_, Error>(cluster.check_health())).await {
-            Ok(Ok(())) => unanswered = 0,
-            Ok(Err(pvcheck_clusters::Error::Command(_))) if unanswered < MOST_UNANSWERED_CHECKS => {
-                unanswered += 1;
-            }
-            Ok(Err(error)) => return evidence.fail(error.into()),
-            Err(error) => return evidence.fail(error),
-        }
+/// What has failed in the cluster or in the evidence. The provider's account comes first, since a
+/// cluster's death also ends the audit log and the watches.
+pub async fn fault(
+    cluster: &Arc<dyn Cluster>,
+    observed: &Observed,
+    throwaway: bool,
+) -> Option<Error> {
+    let observer = &observed.observer;
+    if matches!(observer.check(), Err(Error::Interrupted)) {
+        return None;
     }
+    let ask_provider = || {
+        let cluster = cluster.clone();
+        blocking(move || cluster.check_health())
+    };
+    let mut checked = ask_provider().await;
+    if throwaway
+        && checked.is_ok()
+        && observer.check().is_ok()
+        && let Err(symptom) = check_components(&observed.waiter.watches).await
+    {
+        let _ = tokio::time::timeout(CAUSE_PATIENCE, observer.until(|_| None::<()>)).await;
+        checked = ask_provider().await.and(Err(symptom));
+    }
+    if let Err(error) = checked {
+        observer.fail(error.clone());
+        return Some(error);
+    }
+    observer.check().err().filter(|error| !matches!(error, Error::Interrupted))
 }
 
 /// Fails if a throwaway cluster has lost a part that only its API can tell of.
-pub async fn check_components(api: &Api, watches: &Watches) -> Result<()> {
-    api.get("/api/v1/namespaces/default").await?;
-    let objects = [Resource::NODES, Resource::PODS].map(|kind| watches.store(&kind).list());
-    let loss = objects.iter().flatten().find_map(|object| lost_component(object));
-    loss.map_or(Ok(()), |loss| Err(Error::Environment(loss)))
+async fn check_components(watches: &Watches) -> Result<()> {
+    watches.client().check_alive().await?;
+    let objects =
+        [Resource::of::<Node>(), Resource::of::<Pod>()].map(|kind| watches.watch(&kind).objects());
+    objects
+        .iter()
+        .flatten()
+        .find_map(lost_component)
+        .map_or(Ok(()), |loss| Err(Error::Environment(loss)))
 }
 
-/// What is wrong, if `object` is a node whose kubelet has gone silent or a dead part of the control plane.
-fn lost_component(object: &Object) -> Option<String> {
-    if object.kind() == "Node" {
-        let is_silent = object.condition("Ready")?["status"] == "Unknown";
-        return is_silent.then(|| format!("the kubelet of node {} has stopped", object.name()));
-    }
-    let is_static = object.text("/metadata/ownerReferences/0/kind") == Some("Node");
-    let has_died = |status: &Value| {
-        status["state"]["terminated"].is_object()
-            || status["state"]["waiting"]["reason"] == "CrashLoopBackOff"
+/// What is wrong, if `object` is a node whose kubelet has gone silent or a dead part of the control
+/// plane.
+fn lost_component(object: &AnyObject) -> Option<String> {
+    let has_died = |it: &ContainerStatus| {
+        it.terminated().is_some() || it.waiting_reason() == "CrashLoopBackOff"
     };
-    (is_static && object.container_statuses().any(has_died))
-        .then(|| format!("the cluster's own {} has stopped", object.name()))
+    let is_static = object.owners().iter().any(|owner| owner.kind == Node::KIND);
+    match object {
+        AnyObject::Node(node) if node.ready_status() == "Unknown" => {
+            Some(format!("the kubelet of node {} has stopped", node.name()))
+        }
+        AnyObject::Pod(pod) if is_static && pod.container_statuses().any(has_died) => {
+            Some(format!("the cluster's own {} has stopped", pod.name()))
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -68,7 +88,12 @@ mod tests {
         let node = |ready| {
             let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
             lost_component(
-                &Resource::NODES.object(json!({"metadata": {"name": "n"}, "status": status})),
+                &AnyObject::from_value(
+                    "",
+                    "Node",
+                    json!({"metadata": {"name": "n"}, "status": status}),
+                )
+                .unwrap(),
             )
         };
         assert_eq!(node("Unknown").unwrap(), "the kubelet of node n has stopped");
@@ -78,7 +103,10 @@ mod tests {
             let metadata =
                 json!({"name": "kube-scheduler-n", "ownerReferences": [{"kind": owner}]});
             let status = json!({"containerStatuses": [{"state": {state: {}}}]});
-            lost_component(&Resource::PODS.object(json!({"metadata": metadata, "status": status})))
+            lost_component(
+                &AnyObject::from_value("", "Pod", json!({"metadata": metadata, "status": status}))
+                    .unwrap(),
+            )
         };
         assert!(pod("Node", "terminated").unwrap().contains("kube-scheduler-n"));
         assert_eq!([pod("Node", "running"), pod("ReplicaSet", "terminated")], [None, None]);

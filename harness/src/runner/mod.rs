@@ -1,59 +1,54 @@
-//! Runs one cell: a fresh cluster, the install, the scenarios, and the teardown.
+//! Runs one cell. It passes through each phase once, and each phase returns a value:
+//!
+//! ```text
+//! prepare -> create a cluster -> observe -> install -> discover -> upgrade
+//!         -> run the suite -> judge -> tear down
+//! ```
 
-mod cases;
+mod context;
 mod discover;
 mod forbidden;
 mod health;
-mod live;
-mod outcome;
+mod install;
+mod observe;
+mod prepare;
+mod suite;
 mod teardown;
-mod witness;
+mod verdict;
 
+use std::io::Write;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use pvcheck_clusters::images::{ImageOptions, Images};
-use pvcheck_clusters::tools::Tools;
-use pvcheck_clusters::{Cluster, ClusterRequest, Provider};
-use pvcheck_model::image::ImageSource;
+use pvcheck_clusters::ProviderKind;
+use pvcheck_host::Job;
+use pvcheck_host::tools::Tools;
+use pvcheck_model::error::Error;
+use pvcheck_model::event::EventSink;
 use pvcheck_model::object::Object;
-use pvcheck_model::record::{CellRecord, Exit, INSTALL, ImageRecord, NO_FORBIDDEN, Status};
-use pvcheck_model::variant::Variant;
-use pvcheck_suites::{Stop, Waiter};
+use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, INSTALL, NO_FORBIDDEN, Status};
+use pvcheck_model::recorder::{Recorded, Recorder};
+use pvcheck_model::stop::Stop;
+use pvcheck_model::variant::Package;
+use pvcheck_reports::OutFolder;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use self::cases::{Cases, named, skip_scenarios};
-use self::live::Live;
-use self::teardown::{tear_down, with_cluster_logs};
-use crate::error::Result;
-use crate::evidence::State;
-use crate::install::{Edit, Installer, Releases, Renderer};
-use crate::journal::{Journal, Outlet};
+use self::context::CellContext;
+pub use self::context::Options;
+use self::discover::Discovery;
+use self::verdict::CaseResult;
 use crate::plan::Cell;
-use crate::sync::{blocking, lock};
-
-/// The deadline of each of the install's waits, unless the user sets one. It has to cover image pulls.
-const DEFAULT_INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
+use crate::trace::CellTrace;
 
 /// What all the cells of a run share.
 #[derive(Clone)]
 pub struct Runner {
     pub tools: Tools,
-    pub outlet: Outlet,
+    pub events: EventSink,
+    pub out: OutFolder,
     pub cancel: CancellationToken,
-    pub snapshot_addon: Variant,
-}
-
-#[derive(Clone, Default)]
-pub struct Options {
-    pub keep: bool,
-    pub retries: usize,
-    /// Ends the scenarios at the first failure. `no-forbidden` still runs.
-    pub fail_fast: bool,
-    /// Ends the scenarios once `no-forbidden` is bound to fail.
-    pub stop_at_refusal: bool,
-    pub edit: Option<Edit>,
+    pub snapshot_addon: Package,
 }
 
 #[derive(Default)]
@@ -63,24 +58,9 @@ pub struct CellRun {
     pub installed: Vec<Object>,
 }
 
-/// All that is settled before a cluster starts.
-struct Prepared {
-    provider_name: String,
-    provider: Box<dyn Provider>,
-    images: Arc<Images>,
-    releases: Releases,
-}
-
 impl Runner {
-    /// The same runner for a trial, whose cases and findings are not reported.
-    pub fn for_trial(&self, name: &str) -> Self {
-        Self {
-            outlet: Outlet { trial: Some(name.to_owned()), ..self.outlet.clone() },
-            ..self.clone()
-        }
-    }
-
-    /// Runs `cell`. The caller announces its start and its end.
+    /// Runs `cell`, and tries a failed install again on a new cluster. The caller announces its
+    /// start and its end.
     pub async fn run(&self, cell: &Cell, options: &Options) -> CellRun {
         let mut failed_attempts = Vec::new();
         loop {
@@ -94,7 +74,7 @@ impl Runner {
                 || options.keep
                 || was_refused
                 || self.cancel.is_cancelled()
-                || !outcome::is_worth_retrying(install)
+                || !verdict::is_worth_retrying(install)
             {
                 install.failed_attempts = failed_attempts;
                 return run;
@@ -104,175 +84,157 @@ impl Runner {
     }
 
     async fn attempt(&self, cell: &Cell, options: &Options) -> CellRun {
-        let journal = Journal::new(cell.id.clone(), self.outlet.clone());
-        cell.variant.stand_ins.iter().for_each(|stand_in| journal.note(stand_in));
-        let record = CellRecord {
-            id: cell.id.clone(),
-            provider: cell.provider.to_string(),
-            rbac_only: cell.variant.is_rbac_only(),
-            started: Timestamp::now(),
-            ..CellRecord::default()
-        };
-        let mut run = CellRun { record, ..CellRun::default() };
-        if let Err(error) = self.on_new_cluster(cell, options, &journal, &mut run).await {
-            if journal.cases().is_empty() {
-                journal.case(named(INSTALL, journal.seconds(), Stop::from(error).into()));
-                skip_scenarios(cell, &journal, "the install did not pass");
-                journal.case(named(
-                    NO_FORBIDDEN,
-                    0.0,
-                    Stop::skipped("nothing was installed").into(),
-                ));
-            } else {
-                journal.case(named("teardown", 0.0, Stop::from(error).into()));
-            }
+        let out = self.out.clone();
+        let create_file =
+            Arc::new(move |cell: &CellId, name: &str| out.create_evidence(cell, name));
+        let recorder =
+            Recorder::new(cell.id.clone(), options.round.clone(), self.events.clone(), create_file);
+        cell.variant.stand_ins.iter().for_each(|stand_in| recorder.note(stand_in));
+        let (started, (trace, span)) = (Timestamp::now(), CellTrace::start(cell.id.to_string()));
+
+        let mut run = self.run_phases(cell, options, &recorder).instrument(span).await;
+
+        if run.record.exit() != Exit::Passed {
+            // The trace only helps to explain, so the verdict stands without it.
+            let _ =
+                recorder.file("trace.log").map(|mut file| file.write_all(trace.text().as_bytes()));
         }
-        let entries = journal.take();
+        let Recorded { timeline, notes, .. } = recorder.take();
         run.record = CellRecord {
-            seconds: journal.seconds(),
-            cases: entries.cases,
-            notes: entries.notes,
-            timeline: entries.timeline,
+            id: cell.id.clone(),
+            started,
+            seconds: recorder.seconds(),
+            notes,
+            timeline,
             ..run.record
         };
-        for finding in run.record.cases.iter().flat_map(|case| &case.findings) {
-            if !run.record.findings.iter().any(|known| {
-                known.kind == finding.kind
-                    && (known.message == finding.message
-                        || known
-                            .evidence
-                            .first()
-                            .is_some_and(|first| finding.evidence.first() == Some(first)))
-            }) {
-                run.record.findings.push(finding.clone());
-            }
-        }
         run
     }
 
-    async fn on_new_cluster(
-        &self,
-        cell: &Cell,
-        options: &Options,
-        journal: &Arc<Journal>,
-        run: &mut CellRun,
-    ) -> Result<()> {
+    async fn run_phases(&self, cell: &Cell, options: &Options, recorder: &Recorder) -> CellRun {
         let halt = self.cancel.child_token();
-        let job = journal.job(halt.clone());
-        job.check()?;
-        let renderer = Renderer {
-            tools: self.tools.clone(),
-            kubernetes: cell.cluster.kubernetes.clone(),
-            job: job.clone(),
+        let job = Job::recorded_by(recorder, halt.clone());
+        let prepared = match prepare::prepare(cell, &self.snapshot_addon, &self.tools, &job).await {
+            Ok(prepared) => prepared,
+            Err(error) => return not_installed(cell, cell.cluster.kind(), error, recorder),
         };
-        let Prepared { provider_name, provider, images, releases } = {
-            let (cell, addon, renderer) =
-                (cell.clone(), self.snapshot_addon.clone(), renderer.clone());
-            blocking(move || prepare(&cell, &addon, &renderer)).await?
+        let provider = prepared.cluster.kind();
+        let cluster = match prepared.create_cluster(cell, recorder, &job).await {
+            Ok(cluster) => cluster,
+            Err(error) => return not_installed(cell, provider, error, recorder),
         };
-        run.record.provider = provider_name;
-        journal.hide_secrets(releases.objects());
-
-        let mut preload = releases.images();
-        preload.extend(
-            pvcheck_suites::PROBE_IMAGE.parse().ok().filter(|_| !cell.variant.is_rbac_only()),
-        );
-        let request = ClusterRequest {
-            spec: cell.cluster.clone(),
-            images: images.clone(),
-            preload: preload.into_iter().collect(),
-            test_bundled: cell.test_bundled,
+        let mut run = match observe::start(cell, &cluster, recorder, &halt).await {
+            Ok(observed) => {
+                let stop = halt.child_token();
+                test(&CellContext {
+                    cell,
+                    options,
+                    recorder,
+                    prepared,
+                    cluster: cluster.clone(),
+                    observed,
+                    stop,
+                })
+                .await
+            }
+            Err(error) => not_installed(cell, provider, error, recorder),
         };
-        let (creator, creating) = (journal.clone(), job.clone());
-        let cluster: Arc<dyn Cluster> = blocking(move || {
-            with_cluster_logs(&creator, |logs| provider.create(&request, logs, &creating))
-        })
-        .await?
-        .into();
-
-        let tested = Live::connect(cell, &cluster, journal, &halt).await;
-        if let Ok(live) = &tested {
-            let timeout = cell.variant.timeout.map_or(DEFAULT_INSTALL_TIMEOUT, |span| span.0);
-            let installer = Arc::new(Installer {
-                api: live.api.clone(),
-                cluster: cluster.clone(),
-                images: images.clone(),
-                evidence: live.evidence.clone(),
-                journal: journal.clone(),
-                waiter: Waiter { timeout, ..live.waiter.clone() },
-                renderer,
-                installed: Default::default(),
-            });
-            let cases = Cases {
-                cell,
-                options,
-                journal,
-                live,
-                installer: installer.clone(),
-                stop: halt.child_token(),
-                made: Default::default(),
-            };
-            cases.run(releases).await;
-            run.installed = std::mem::take(&mut *lock(&installer.installed));
-            run.record.kubernetes = Some(live.kubernetes.clone());
-            live.evidence.read(|state| summarise(state, &images, run));
+        let keep = options.keep && cell.is_throwaway();
+        let export_logs = run.record.exit() != Exit::Passed && !self.cancel.is_cancelled();
+        if let Err(error) = teardown::tear_down(cluster, recorder, keep, export_logs).await {
+            let case = CaseRecord::new("teardown", Err(error.into()));
+            recorder.case_finished(case.clone());
+            run.record.cases.push(case);
         }
-        let tested = tested.map(drop);
-
-        let passed =
-            CellRecord { cases: journal.cases(), ..run.record.clone() }.exit() == Exit::Passed;
-        let (journal, keep, export) = (
-            journal.clone(),
-            options.keep && cell.is_throwaway(),
-            !passed && !self.cancel.is_cancelled(),
-        );
-        let torn_down = blocking(move || tear_down(&*cluster, &journal, keep, export)).await;
-        tested.and(torn_down)
+        run
     }
 }
 
-fn prepare(cell: &Cell, snapshot_addon: &Variant, renderer: &Renderer) -> Result<Prepared> {
-    let Renderer { tools, job, .. } = renderer;
-    let releases = Releases::of(cell, snapshot_addon, renderer)?;
-    let options = ImageOptions {
-        pull: cell.pull,
-        loads: cell.loads.clone(),
-        recipes: [&cell.variant]
-            .into_iter()
-            .chain(&cell.previous)
-            .flat_map(|variant| variant.images.clone())
-            .chain(releases.aws.as_ref().map(|_| crate::aws::recipe()).transpose()?)
-            .collect(),
-        built_in: pvcheck_fixtures::recipes(),
-        mirrors: cell.cluster.mirrors.clone(),
-        ..ImageOptions::new(tools.clone())
+/// The phases that take place on an observed cluster.
+async fn test(context: &CellContext<'_>) -> CellRun {
+    let CellContext { cell, recorder, observed, .. } = context;
+    let discovery = Discovery::new(context);
+    let (mut installed, ready) = install::first_release(context).await;
+    let subject = match ready {
+        Ok(()) if cell.variant.rbac_only && cell.installs() => Ok(None),
+        Ok(()) => discovery.subject(&installed).await.map(Some),
+        Err(stop) => Err(stop),
     };
-    let images = Arc::new(Images::new(options, job)?);
-    let (kind, provider) = pvcheck_clusters::provider(cell.provider, tools, job)?;
-    Ok(Prepared { provider_name: kind.to_string(), provider, images, releases })
+    observed.observer.install_finished();
+    let mut results =
+        vec![install::conclude(context, subject.as_ref().map(drop).map_err(Stop::clone)).await];
+    match subject {
+        Ok(Some(subject)) if !cell.variant.rbac_only => {
+            let suite = suite::Suite::new(context);
+            let upgraded = suite.upgrade(subject, installed, &discovery).await;
+            installed = upgraded.installed;
+            results.extend(upgraded.results);
+            results.extend(suite.run(&upgraded.remaining).await);
+        }
+        Ok(_) => forbidden::watch_idle(context).await,
+        Err(_) => {
+            results.extend(context::skip_scenarios(cell, recorder, &[], "the install did not pass"))
+        }
+    }
+    discovery.remove_made_classes().await;
+    results.push(forbidden::check(context).await);
+    CellRun { record: judge(context, &results).await, installed }
 }
 
-fn summarise(state: &State, images: &Images, run: &mut CellRun) {
-    run.record.findings = state.diagnosis.findings();
-    run.record.permissions = state.diagnosis.permissions();
-    let resolved = images.resolved();
-    for (image, usage) in &state.images {
-        let (name, Some(id)) = (image.to_string(), &usage.id) else { continue };
-        let pulled_by_node = || {
-            let digest = id.rsplit('@').next().unwrap_or(id).to_owned();
-            usage.under_test.then(|| ImageRecord {
-                name: name.clone(),
-                digest,
-                source: ImageSource::Registry,
-            })
-        };
-        run.record.images.extend(
-            resolved.iter().find(|record| record.name == name).cloned().or_else(pulled_by_node),
-        );
+/// Gives the verdict, and adds what the evidence shows of the cell as a whole.
+async fn judge(context: &CellContext<'_>, results: &[CaseResult]) -> CellRecord {
+    let CellContext { cell, recorder, observed, prepared, .. } = context;
+    let summary = observed.observer.ask(|state| {
+        (
+            state.diagnosis.findings(),
+            state.diagnosis.permissions(),
+            state.images.clone(),
+            state.recent_logs(),
+        )
+    });
+    let (findings, permissions, images, logs) = summary.await;
+    let expected = &cell.variant.expected_failures;
+    let mut verdict = verdict::judge(results, findings, expected);
+    for case in &mut verdict.cases {
+        if !results.iter().any(|result| verdict::judge_case(result, expected) == *case) {
+            case.logs.clone_from(&logs);
+            recorder.case_finished(case.clone());
+        }
     }
-    let unused = images
-        .loaded()
-        .iter()
-        .filter(|load| !load.names.iter().any(|name| state.images.contains_key(name)));
-    run.record.unused_loads = unused.map(|load| load.argument.clone()).collect();
+    CellRecord {
+        provider: prepared.cluster.kind().to_string(),
+        kubernetes: Some(observed.kubernetes.clone()),
+        rbac_only: cell.variant.rbac_only,
+        cases: verdict.cases,
+        findings: verdict.findings,
+        images: prepared.image_records(&images),
+        unused_loads: prepared.unused_loads(&images),
+        permissions,
+        ..CellRecord::default()
+    }
+}
+
+/// The run of a cell that ended before anything was installed.
+fn not_installed(
+    cell: &Cell,
+    provider: ProviderKind,
+    error: Error,
+    recorder: &Recorder,
+) -> CellRun {
+    let install =
+        CaseRecord { seconds: recorder.seconds(), ..CaseRecord::new(INSTALL, Err(error.into())) };
+    recorder.case_finished(install.clone());
+    let skipped = context::skip_scenarios(cell, recorder, &[], "the install did not pass");
+    let no_forbidden = CaseRecord::new(NO_FORBIDDEN, Err(Stop::skipped("nothing was installed")));
+    recorder.case_finished(no_forbidden.clone());
+    let cases = [install]
+        .into_iter()
+        .chain(skipped.into_iter().map(|it| it.record))
+        .chain([no_forbidden])
+        .collect();
+    let (provider, rbac_only) = (provider.to_string(), cell.variant.rbac_only);
+    CellRun {
+        record: CellRecord { provider, rbac_only, cases, ..CellRecord::default() },
+        installed: Vec::new(),
+    }
 }

@@ -1,38 +1,43 @@
-//! The end of a cluster: its own logs are saved, and it is kept or destroyed.
+//! The last phase: the cluster's own logs are saved, and it is kept or destroyed.
 
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use pvcheck_clusters::{Cluster, Context};
+use pvcheck_clusters::Cluster;
+use pvcheck_host::{Job, blocking};
+use pvcheck_model::error::{Context, Result};
+use pvcheck_model::recorder::Recorder;
+use pvcheck_model::redact::LineRedactor;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result};
-use crate::journal::Journal;
-
-pub fn tear_down(
-    cluster: &dyn Cluster,
-    journal: &Arc<Journal>,
+pub async fn tear_down(
+    cluster: Arc<dyn Cluster>,
+    recorder: &Recorder,
     keep: bool,
     export_logs: bool,
 ) -> Result<()> {
-    let job = journal.job(CancellationToken::new());
-    if export_logs
-        && let Err(error) = with_cluster_logs(journal, |logs| cluster.export_logs(logs, &job))
-    {
-        journal.note(&format!("The cluster's own logs were not saved: {error}"));
-    }
-    if keep {
-        journal.notice(cluster.keep()?);
-        return Ok(());
-    }
-    Ok(cluster.destroy(&job)?)
+    let (recorder, job) = (recorder.clone(), Job::recorded_by(recorder, CancellationToken::new()));
+    blocking(move || {
+        if export_logs
+            && let Err(error) = with_cluster_logs(&recorder, |logs| cluster.export_logs(logs, &job))
+        {
+            recorder.note(&format!("The cluster's own logs were not saved: {error}"));
+        }
+        if keep {
+            cluster.keep().map(|way_in| recorder.notice(way_in))
+        } else {
+            cluster.destroy(&job)
+        }
+    })
+    .await
 }
 
-/// Lets `work` write the cluster's own logs to a private folder, and saves them without their secrets.
+/// Lets `work` write the cluster's own logs to a private folder, and saves them without their
+/// secrets.
 pub fn with_cluster_logs<T>(
-    journal: &Journal,
-    work: impl FnOnce(&Path) -> pvcheck_clusters::Result<T>,
+    recorder: &Recorder,
+    work: impl FnOnce(&Path) -> Result<T>,
 ) -> Result<T> {
     let folder = tempfile::Builder::new()
         .prefix("pvcheck-logs-")
@@ -45,15 +50,15 @@ pub fn with_cluster_logs<T>(
         .filter(|entry| entry.file_type().is_file())
     {
         let name = entry.path().strip_prefix(folder.path()).unwrap_or(entry.path()).display();
-        let mut copy = BufWriter::new(journal.file(&format!("cluster/{name}"))?);
-        let mut key = crate::evidence::KeyBlock::default();
+        let mut copy = BufWriter::new(recorder.file(&format!("cluster/{name}"))?);
+        let mut redactor = LineRedactor::default();
         let saved = std::fs::File::open(entry.path()).and_then(|log| {
             for line in BufReader::new(log).split(b'\n') {
-                writeln!(copy, "{}", journal.redact(key.filter(&String::from_utf8_lossy(&line?))))?;
+                writeln!(copy, "{}", redactor.redacted(&String::from_utf8_lossy(&line?)))?;
             }
             copy.flush()
         });
         saved.cannot(format_args!("save the cluster's log {name}"))?;
     }
-    result.map_err(Error::from)
+    result
 }

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::support::Project;
 
-const DENIAL: &str = r#"User "system:serviceaccount:disks:maker" cannot get resource "pods/log" in API group "" in the namespace "disks""#;
+const DENIAL: &str = "User \"system:serviceaccount:disks:maker\" cannot get resource \"pods/log\" \
+    in API group \"\" in the namespace \"disks\"";
 const RBAC: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -139,7 +139,8 @@ fn a_wrong_config_is_refused_at_its_line() {
         ("variants:\n  - chart: ./chart", ":3: `variants[0].chart` must be a mapping"),
         ("variants:\n  - local-path\n  - name: bare", ":4: nothing to install"),
         (
-            "variants:\n  - chart:\n      source: oci://localhost/store\n      set: {a: '${service:x}'}",
+            "variants:\n  - chart:\n      source: oci://localhost/store\n      set: {a: \
+             '${service:x}'}",
             ":5: ${service:x}: no prerequisite",
         ),
         ("defaults:\n  expectedFailures:\n    - {scenario: nope, reason: r}", ":4: no scenario"),

@@ -177,12 +177,19 @@ fn a_wrong_variant_file_is_refused_at_its_line() {
 fn a_driver_definition_gives_capabilities_that_the_variant_can_override() {
     let definition = "StorageClass: {FromName: true}\nDriverInfo:\n  Name: example.com\n  \
         SupportedSizeRange: {Min: 4Gi}\n  Capabilities:\n    \
-        {persistence: true, block: true, RWX: false, pvcDataSource: true, controllerExpansion: true}";
+        {persistence: true, block: true, RWX: false, pvcDataSource: true, \
+        controllerExpansion: true}";
     let keys = "base: all.yaml\ndriverDefinition: driver.yaml\ncapabilities: {clone: false}";
     let project =
         Project::with_variant(keys).file("all.yaml", MANIFEST).file("driver.yaml", definition);
     let cell = &cells(&project, "variant.yaml")[0];
-    let expected = json!({"block": true, "sharedAccess": false, "clone": false, "expansion": true, "onlineExpansion": true});
+    let expected = json!({
+        "block": true,
+        "sharedAccess": false,
+        "clone": false,
+        "expansion": true,
+        "onlineExpansion": true,
+    });
     assert_eq!((&cell["capabilities"], &cell["size"]), (&expected, &json!("4Gi")));
 }
 

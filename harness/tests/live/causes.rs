@@ -73,7 +73,8 @@ const FAULTS: [(Cause, &str, &str, &str); 6] = [
 
 fn class(name: &str, rest: &str) -> String {
     format!(
-        "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: {name}}}, {rest}}}\n"
+        "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: {name}}}, \
+         {rest}}}\n"
     )
 }
 
@@ -169,10 +170,13 @@ fn silent_failures_are_named_early_while_a_slow_and_flaky_class_passes() {
 
 #[test]
 fn a_snapshot_with_no_controller_is_named_early() {
-    // pvcheck brings a controller unless the variant has its own, so this one has, with no replicas.
-    let controller = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: snapshot-controller}, spec: {
+    // pvcheck brings a controller unless the variant has its own, so this one has, with no
+    // replicas.
+    let controller = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: \
+        snapshot-controller}, spec: {
         replicas: 0, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {
-        containers: [{name: main, image: 'registry.k8s.io/sig-storage/snapshot-controller:v8.7.1'}]}}}}";
+        containers: [{name: main, image: \
+        'registry.k8s.io/sig-storage/snapshot-controller:v8.7.1'}]}}}}";
     let variant =
         format!("base: csi-reference\ntimeout: {DEADLINE}s\nmanifests: [controller.yaml]");
     let project = Project::with_variant(&variant).file("controller.yaml", controller);
@@ -185,11 +189,14 @@ fn a_snapshot_with_no_controller_is_named_early() {
 fn a_crash_loop_a_failed_pull_and_a_missing_account_are_findings_with_their_last_words() {
     let workload = |name: &str, account: &str, container: &str| {
         format!(
-            "---\n{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: {name}}}, spec: {{selector: {{matchLabels: {{app: {name}}}}},
-             template: {{metadata: {{labels: {{app: {name}}}}}, spec: {{serviceAccountName: {account}, containers: [{{name: main, {container}}}]}}}}}}}}\n"
+            "---\n{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: {name}}}, spec: \
+             {{selector: {{matchLabels: {{app: {name}}}}},
+             template: {{metadata: {{labels: {{app: {name}}}}}, spec: {{serviceAccountName: \
+             {account}, containers: [{{name: main, {container}}}]}}}}}}}}\n"
         )
     };
-    let crashes = "image: 'busybox:1.37', command: [sh, -c, 'echo no such disk; exit 7'], readinessProbe: {exec: {command: ['false']}}";
+    let crashes = "image: 'busybox:1.37', command: [sh, -c, 'echo no such disk; exit 7'], \
+        readinessProbe: {exec: {command: ['false']}}";
     let manifests = [
         workload("crashes", "default", crashes),
         workload("unpulled", "default", "image: 'localhost/absent:1'"),

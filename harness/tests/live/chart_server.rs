@@ -12,15 +12,16 @@ use sha2::{Digest, Sha256};
 const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 #[derive(Default)]
-pub struct Site(BTreeMap<String, Vec<u8>>);
+pub struct Handle(BTreeMap<String, Vec<u8>>);
 
-impl Site {
+impl Handle {
     pub fn file(mut self, path: &str, contents: impl Into<Vec<u8>>) -> Self {
         self.0.insert(path.to_owned(), contents.into());
         self
     }
 
-    /// Publishes version 1.0.0 of a chart, in the repository `/repo` and as `/charts/NAME` over OCI.
+    /// Publishes version 1.0.0 of a chart, in the repository `/repo` and as `/charts/NAME` over
+    /// OCI.
     pub fn chart(self, name: &str, folder: &Path) -> Self {
         let mut archive =
             tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
@@ -30,7 +31,13 @@ impl Site {
             json!({"apiVersion": "v2", "name": name, "version": "1.0.0", "urls": ["chart.tgz"]});
         let index = json!({"apiVersion": "v1", "entries": {name: [entry]}});
         let config = json!({"apiVersion": "v2", "name": name, "version": "1.0.0"}).to_string();
-        let blob = |kind: &str, bytes: &[u8]| json!({"mediaType": format!("application/vnd.cncf.helm.{kind}"), "digest": digest(bytes), "size": bytes.len()});
+        let blob = |kind: &str, bytes: &[u8]| {
+            json!({
+                "mediaType": format!("application/vnd.cncf.helm.{kind}"),
+                "digest": digest(bytes),
+                "size": bytes.len(),
+            })
+        };
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": OCI_MANIFEST,

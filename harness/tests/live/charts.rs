@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use pvcheck_model::finding::Kind;
 use pvcheck_model::record::{Exit, Status};
 
-use crate::chart_server::Site;
+use crate::chart_server::Handle;
 use crate::support::{Finished, LOCAL, Project, files_below};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/folder-store");
@@ -88,7 +88,8 @@ hook:
 /// A remote chart with a hook, CRDs, random names, a lookup and patches, behind a prerequisite
 /// that comes from a kustomization and a URL. `source` has `SITE` for the server's address.
 fn assert_everything_installs(source: &str, helm: &str) {
-    let site = Site::default().chart("folder-store", CHART.as_ref()).file("/service.yaml", SERVICE);
+    let handle =
+        Handle::default().chart("folder-store", CHART.as_ref()).file("/service.yaml", SERVICE);
     let keys = format!(
         "namespace: elsewhere
 chart: {{{source}, release: other-name, values: [values.yaml]}}
@@ -98,10 +99,11 @@ patches:
   - target: {{name: facts-*}}
     merge: {{data: {{PATCHED: 'yes'}}}}
   - target: {{kind: ClusterRole}}
-    json: [{{op: add, path: /rules/-, value: {{apiGroups: [''], resources: [pods/log], verbs: [get]}}}}]
+    json: [{{op: add, path: /rules/-, value: {{apiGroups: [''], resources: [pods/log], verbs: \
+    [get]}}}}]
 "
     );
-    let project = Project::with_variant(&keys.replace("SITE", &site.serve()))
+    let project = Project::with_variant(&keys.replace("SITE", &handle.serve()))
         .file("values.yaml", CHECKING_VALUES)
         .file("server/server.yaml", SERVER)
         .file("server/kustomization.yaml", KUSTOMIZATION);
@@ -142,10 +144,10 @@ fn relocating_catches_a_hard_coded_subject() {
 
 #[test]
 fn an_upgrade_keeps_the_release_and_builds_dependencies_outside_the_chart() {
-    let site = Site::default().chart("folder-store", CHART.as_ref()).serve();
+    let handle = Handle::default().chart("folder-store", CHART.as_ref()).serve();
     let umbrella = format!(
         "apiVersion: v2\nname: umbrella\nversion: 2.0.0\ndependencies:\n\
-         - {{name: folder-store, version: 1.0.0, repository: 'http://{site}/repo'}}\n\
+         - {{name: folder-store, version: 1.0.0, repository: 'http://{handle}/repo'}}\n\
          - {{name: common, version: 1.0.0, repository: 'file://../common'}}\n"
     );
     let project = Project::new()
@@ -154,7 +156,7 @@ fn an_upgrade_keeps_the_release_and_builds_dependencies_outside_the_chart() {
         .file("charts/common/Chart.yaml", "apiVersion: v2\nname: common\nversion: 1.0.0");
     let before = files_below(&project.path("charts"));
     // Under its own name, the old release would keep the class from the new one.
-    let previous = format!("http://{site}/repo#folder-store@1.0.0");
+    let previous = format!("http://{handle}/repo#folder-store@1.0.0");
     let run =
         project.run(&["charts/umbrella", "--upgrade-from", &previous, "--scenario", "upgrade"]);
     run.exits(0).ended("upgrade", Status::Passed);
@@ -197,10 +199,13 @@ fn an_interrupt_stops_helm_while_it_waits_for_a_hook() {
 
 #[test]
 fn what_cannot_be_rendered_is_explained_before_any_cluster_starts() {
-    let site =
-        Site::default().chart("folder-store", CHART.as_ref()).file("/page.yaml", "<html>").serve();
+    let handle = Handle::default()
+        .chart("folder-store", CHART.as_ref())
+        .file("/page.yaml", "<html>")
+        .serve();
     let chart = |keys: &str| format!("chart: {{source: '{CHART}', values: [values.yaml], {keys}}}");
-    let needs_snapshots = "{{ if .Capabilities.APIVersions.Has \"snapshot.storage.k8s.io/v1/VolumeSnapshotClass\" }}\
+    let needs_snapshots = "{{ if .Capabilities.APIVersions.Has \
+        \"snapshot.storage.k8s.io/v1/VolumeSnapshotClass\" }}\
         {{ fail (print \"snapshots on \" .Capabilities.KubeVersion.Minor) }}{{ end }}";
     for (keys, code, expected) in [
         (chart("set: {workers: ''}"), 2, "workers must be set"),
@@ -211,11 +216,11 @@ fn what_cannot_be_rendered_is_explained_before_any_cluster_starts() {
         ),
         (chart("") + "\npatches: [{target: {name: shelves.*}, delete: true}]", 2, "under crds/"),
         ("base: probe".to_owned(), 2, "snapshots on 34"),
-        (format!("base: 'http://{site}/repo#absent'"), 2, "\"absent\" not found"),
-        (format!("base: 'oci://{site}/charts/folder-store:9.9.9'"), 2, "not found"),
+        (format!("base: 'http://{handle}/repo#absent'"), 2, "\"absent\" not found"),
+        (format!("base: 'oci://{handle}/charts/folder-store:9.9.9'"), 2, "not found"),
         (format!("base: 'http://me:hunter2@{NOBODY}/repo#folder-store'"), 3, "connection refused"),
-        (format!("base: 'http://{site}/absent.yaml'"), 2, "status 404"),
-        (format!("base: 'http://{site}/page.yaml'"), 2, "is a web page"),
+        (format!("base: 'http://{handle}/absent.yaml'"), 2, "status 404"),
+        (format!("base: 'http://{handle}/page.yaml'"), 2, "is a web page"),
         (format!("base: 'http://me:hunter2@{NOBODY}/all.yaml'"), 3, "cannot fetch"),
         ("kustomize: broken".to_owned(), 2, "absent.yaml"),
     ] {

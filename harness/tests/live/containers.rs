@@ -1,4 +1,5 @@
-//! The real kind and k3d on a real Docker engine. The node images are the rig's, not the stock ones.
+//! The real kind and k3d on a real Docker engine. The node images are the rig's, not the stock
+//! ones.
 
 use nix::sys::signal::Signal;
 use pvcheck_model::finding::Kind;
@@ -89,7 +90,8 @@ fn kind_with_a_worker_is_green_and_is_kept_until_it_is_cleaned() {
 #[test]
 fn kind_is_red_on_a_broken_role_for_a_user_who_is_not_root() {
     let rig = Rig::start(project("provider: kind", "variant.yaml"));
-    // This user has no Go and no warm cache, so the images come from an archive and from the engine.
+    // This user has no Go and no warm cache, so the images come from an archive and from the
+    // engine.
     let [sidecars, probe] = ["sidecars.tar", "probe.tar"].map(|name| rig.project.path(name));
     rig::write_archive(&rig::recipes_named("/sig-storage/"), &rig.tools, &sidecars);
     rig::write_archive(&rig::recipes_named(pvcheck_suites::PROBE_IMAGE), &rig.tools, &probe);

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::images::{ImageOptions, Images, Pull};
-use pvcheck_clusters::local::Local;
-use pvcheck_clusters::tools::Tools;
-use pvcheck_clusters::{ClusterRequest, ClusterSpec, Job, Provider};
-use pvcheck_diagnosis::rbac::{Rbac, access_review};
+use pvcheck_clusters::{ClusterRequest, ClusterSpec};
+use pvcheck_diagnosis::rbac::Rbac;
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::Tools;
+use pvcheck_images::{ImageOptions, Images};
+use pvcheck_kube::Client;
 use pvcheck_model::evidence::Request;
+use pvcheck_model::image::Pull;
 use pvcheck_model::input::Source;
 use pvcheck_model::object::Object;
 use rand::rngs::StdRng;
@@ -38,7 +40,10 @@ impl Generator {
     fn rule(&mut self, may_be_path: bool) -> Value {
         let verbs = self.some(&["get", "get", "list", "create", "*"]);
         if may_be_path && self.0.random_bool(0.2) {
-            return json!({"nonResourceURLs": self.some(&["/one", "/one/*", "/on*", "/two/x"]), "verbs": verbs});
+            return json!({
+                "nonResourceURLs": self.some(&["/one", "/one/*", "/on*", "/two/x"]),
+                "verbs": verbs,
+            });
         }
         let resources = self.some(&[
             "pods",
@@ -51,7 +56,12 @@ impl Generator {
             "*",
         ]);
         let names = self.0.random_bool(0.3).then(|| self.some(&["x", "y", "*"]));
-        json!({"apiGroups": self.some(&["", "", "example.com", "*"]), "resources": resources, "resourceNames": names, "verbs": verbs})
+        json!({
+            "apiGroups": self.some(&["", "", "example.com", "*"]),
+            "resources": resources,
+            "resourceNames": names,
+            "verbs": verbs,
+        })
     }
 
     fn role(&mut self, number: usize, namespace: Option<&str>) -> Value {
@@ -63,7 +73,10 @@ impl Generator {
             // cluster could copy onward before it overwrote them.
             let nested =
                 json!({"key": "tier", "operator": "In", "values": [(number + 4).to_string()]});
-            let selectors = json!([{"matchLabels": {"tier": (number + 1).to_string()}}, {"matchExpressions": [nested]}]);
+            let selectors = json!([
+                {"matchLabels": {"tier": (number + 1).to_string()}},
+                {"matchExpressions": [nested]},
+            ]);
             role["aggregationRule"] = json!({"clusterRoleSelectors": selectors});
             role["rules"] = Value::Null;
         }
@@ -88,7 +101,10 @@ impl Generator {
         let kind =
             if namespace.is_some() { self.one(&["Role", "ClusterRole"]) } else { "ClusterRole" };
         // Some refer to a role that does not exist.
-        binding["roleRef"] = json!({"kind": kind, "name": format!("generated-{}", self.0.random_range(0..ROLES + 2))});
+        binding["roleRef"] = json!({
+            "kind": kind,
+            "name": format!("generated-{}", self.0.random_range(0..ROLES + 2)),
+        });
         binding["subjects"] = json!([self.subject(namespace.is_some())]);
         binding
     }
@@ -120,35 +136,19 @@ fn head(kind: &str, number: usize, namespace: Option<&str>) -> Value {
     json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
 }
 
-async fn create(client: &kube::Client, value: &Value) -> Value {
-    let text = |pointer| value.pointer(pointer).and_then(Value::as_str);
-    let place = text("/metadata/namespace")
-        .map(|namespace| format!("namespaces/{namespace}/"))
-        .unwrap_or_default();
-    let path = format!(
-        "/apis/{}/{place}{}s",
-        text("/apiVersion").unwrap(),
-        text("/kind").unwrap().to_lowercase()
-    );
-    let request = http::Request::post(path).header("content-type", "application/json");
-    client.request(request.body(value.to_string().into_bytes()).unwrap()).await.unwrap()
-}
-
 async fn compare(kubeconfig: &std::path::Path, objects: &[Object], cases: &[(Request, bool)]) {
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let file = kube::config::Kubeconfig::read_from(kubeconfig).unwrap();
-    let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
-    config.proxy_url = None;
-    let client = &config.try_into().unwrap();
+    let client = &Client::connect(kubeconfig).await.unwrap();
+    let kinds = client.discover("rbac.authorization.k8s.io/v1").await.unwrap();
     for object in objects {
-        create(client, &object.value).await;
+        let resource = kinds.iter().find(|it| it.api.kind == object.kind()).unwrap();
+        client.create(resource, &object.reference(), object.value.clone()).await.unwrap();
     }
-    // The authorizer's cache and the aggregation controller lag, so only a lasting difference counts.
+    // The authorizer's cache and the aggregation controller lag, so only a lasting difference
+    // counts.
     let deadline = tokio::time::Instant::now() + Duration::from_secs(60);
     loop {
         let reviews = futures::stream::iter(cases).map(async |case @ (request, ours)| {
-            let review = create(client, &access_review(request)).await;
-            (review["status"]["allowed"] != *ours).then_some(case)
+            (client.allows(request).await.unwrap() != *ours).then_some(case)
         });
         let differences: Vec<_> =
             reviews.buffered(8).filter_map(std::future::ready).collect().await;
@@ -192,15 +192,11 @@ fn the_evaluator_agrees_with_the_api_server_on_generated_cases() {
         ..ImageOptions::new(tools.clone())
     };
     let images = Arc::new(Images::new(options, &job).unwrap());
-    let request = ClusterRequest {
-        spec: ClusterSpec::default(),
-        images,
-        preload: Vec::new(),
-        test_bundled: false,
-    };
+    let request = ClusterRequest { images, preload: Vec::new(), test_bundled: false };
     let logs = tempfile::tempdir().unwrap();
-    let provider = Local::new(tools).with_program(env!("CARGO_BIN_EXE_pvcheck"));
-    let cluster = provider.create(&request, logs.path(), &job).unwrap();
+    let program = Some(env!("CARGO_BIN_EXE_pvcheck").into());
+    let spec = ClusterSpec::Local(pvcheck_clusters::LocalSpec { program, ..Default::default() });
+    let cluster = spec.create(&request, logs.path(), &job).unwrap();
     tokio::runtime::Runtime::new().unwrap().block_on(compare(
         cluster.kubeconfig(),
         &objects,

@@ -22,7 +22,8 @@ fn objects(kept: &Kept) -> BTreeSet<String> {
         .collect()
 }
 
-/// While `work` runs, copies a growing audit log as a policy that leaves out service accounts would write it.
+/// While `work` runs, copies a growing audit log as a policy that leaves out service accounts would
+/// write it.
 fn without_accounts<T: Send>(log: &str, mut copy: File, work: impl FnOnce() -> T + Send) -> T {
     let mut log = BufReader::new(File::open(log).unwrap());
     std::thread::scope(|scope| {
@@ -96,7 +97,8 @@ fn it_is_judged_by_what_evidence_there_is_and_left_as_it_was() {
         });
     assert!(run.ended("no-forbidden", Status::Error).message.contains("its policy must record"));
 
-    let without_events = r#"[{"op": "test", "path": "/rules/6/resources", "value": ["events"]}, {"op": "remove", "path": "/rules/6"}]"#;
+    let without_events = "[{\"op\": \"test\", \"path\": \"/rules/6/resources\", \"value\": \
+        [\"events\"]}, {\"op\": \"remove\", \"path\": \"/rules/6\"}]";
     kept.kubectl(&[
         "patch",
         "clusterrole",

@@ -84,7 +84,8 @@ fn a_dying_api_server_or_kubelet_is_a_harness_error() {
 fn with_hung(program: &str, version: &str, subcommand: &str) -> Project {
     let project = Project::new();
     let hung = format!(
-        "case $1 in\nversion) echo {version} ;;\n{subcommand}) trap '' TERM; echo $$ > '{}'; exec sleep 600 ;;\nesac",
+        "case $1 in\nversion) echo {version} ;;\n{subcommand}) trap '' TERM; echo $$ > '{}'; exec \
+         sleep 600 ;;\nesac",
         project.path("started").display()
     );
     let project = [(program, hung.as_str()), ("docker", "")].into_iter().fold(

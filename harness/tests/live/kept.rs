@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::tools::{Tool, Tools};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::{Tool, Tools};
 
 use crate::support::{Project, files_below};
 

@@ -40,7 +40,8 @@ fn entries(folder: &Path) -> BTreeSet<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
-/// Runs until a line holds `moment`, calls `act`, and checks that all that the run had then is gone at its end.
+/// Runs until a line holds `moment`, calls `act`, and checks that all that the run had then is gone
+/// at its end.
 fn leaves_nothing(
     project: &Project,
     args: &[&str],
@@ -75,7 +76,8 @@ fn after_a_pass() {
 #[test]
 fn after_a_failure() {
     let project = Project::with_variant(
-        "base: local-path\npatches: [{target: {kind: ClusterRole}, revoke: [create persistentvolumes]}]",
+        "base: local-path\npatches: [{target: {kind: ClusterRole}, revoke: [create \
+         persistentvolumes]}]",
     );
     leaves_nothing(&project, &["variant.yaml", "--scenario", "claim-lifecycle"], "install", |_| {})
         .exits(1);

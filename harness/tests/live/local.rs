@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::local::Local;
-use pvcheck_clusters::tools::{Tool, Tools};
+use pvcheck_clusters::ProviderKind;
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::{Tool, Tools};
 use pvcheck_model::record::Status;
 
 use crate::support::{Finished, LOCAL, Project, Running, eventually};
@@ -67,7 +67,8 @@ fn command_line(trace: &Path) -> String {
     fs::read_to_string(trace.with_file_name("cmdline")).unwrap_or_default().replace('\0', " ")
 }
 
-/// Runs `pvcheck clean` with a cache and an engine address that keep other tests' clusters out of reach.
+/// Runs `pvcheck clean` with a cache and an engine address that keep other tests' clusters out of
+/// reach.
 fn clean(project: &Project, tmp: &Path) -> Finished {
     let mut command = project.command(&["clean"]);
     command.env("TMPDIR", tmp).env("PVCHECK_CACHE", project.path("cache"));
@@ -163,7 +164,7 @@ fn as_nobody(project: &Project, sudoers: &str, arguments: &[&str]) -> Command {
             DOCKER_HOST="unix://$PWD/no-engine" KIND_EXPERIMENTAL_PROVIDER=docker \
             HOME="$PWD" TMPDIR="${PWD%/*}/tmp" PVCHECK_CACHE="$PWD/cache" ./pvcheck "$@""#;
     let tools = Tools::new(Cache::for_user().unwrap());
-    for tool in Local::tools(Default::default()) {
+    for tool in ProviderKind::Local.requirements(&tools, &Job::default()).unwrap().tools {
         tools.get(tool, &Job::default()).unwrap();
     }
     fs::create_dir_all(project.path("home")).unwrap();

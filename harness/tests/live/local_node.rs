@@ -8,12 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::command::Command;
-use pvcheck_clusters::images::{ImageOptions, Images, Pull};
-use pvcheck_clusters::local::Local;
-use pvcheck_clusters::tools::{Tool, Tools};
-use pvcheck_clusters::{Cluster, ClusterRequest, ClusterSpec, Error, Job, Provider};
+use pvcheck_clusters::{Cluster, ClusterRequest, ClusterSpec, ContainerSpec, LocalSpec, NodeSpec};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::command::Command;
+use pvcheck_host::tools::{Tool, Tools};
+use pvcheck_images::{ImageOptions, Images};
+use pvcheck_model::error::Error;
+use pvcheck_model::image::Pull;
+use pvcheck_model::version::KubernetesVersion;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, TlsConfig};
 
 use crate::support::eventually;
@@ -21,7 +24,7 @@ use crate::support::eventually;
 const PODS: &str = "
 apiVersion: v1
 kind: Service
-metadata: {name: site}
+metadata: {name: handle}
 spec: {selector: {app: web}, ports: [{port: 80}]}
 ---
 apiVersion: v1
@@ -62,24 +65,36 @@ struct Node {
     scratch: tempfile::TempDir,
 }
 
-fn create(spec: ClusterSpec, logs: &Path) -> Result<Box<dyn Cluster>, Error> {
+fn create(spec: &ContainerSpec, logs: &Path) -> Result<Box<dyn Cluster>, Error> {
     let tools = Tools::new(Cache::for_user()?);
     let built_in = pvcheck_fixtures::recipes();
     let options = ImageOptions { pull: Pull::Never, built_in, ..ImageOptions::new(tools.clone()) };
     let images = Arc::new(Images::new(options, &Job::default())?);
     let preload = vec!["busybox:1.37".parse().unwrap()];
-    let request = ClusterRequest { spec, images, preload, test_bundled: false };
-    let provider = Local::new(tools).with_program(env!("CARGO_BIN_EXE_pvcheck"));
-    provider.create(&request, logs, &Job::default())
+    let request = ClusterRequest { images, preload, test_bundled: false };
+    let program = Some(env!("CARGO_BIN_EXE_pvcheck").into());
+    ClusterSpec::Local(LocalSpec { program, ..spec.try_into()? }).create(
+        &request,
+        logs,
+        &Job::default(),
+    )
+}
+
+fn nodes(version: &str, workers: u32) -> ContainerSpec {
+    let nodes = NodeSpec { kubernetes: version.parse().ok(), workers, ..NodeSpec::default() };
+    ContainerSpec { nodes, ..ContainerSpec::default() }
 }
 
 impl Node {
     fn with_pods(version: &str) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let spec = ClusterSpec { kubernetes: Some(version.into()), ..ClusterSpec::default() };
-        let cluster = create(spec, scratch.path()).unwrap();
+        let spec = nodes(version, 0);
+        let cluster = create(&spec, scratch.path()).unwrap();
         let tools = Tools::new(Cache::for_user().unwrap());
-        let server = tools.get(Tool::Kubernetes(version.parse().unwrap()), &Job::default());
+        let server = tools.get(
+            Tool::Kubernetes((&version.parse::<KubernetesVersion>().unwrap()).try_into().unwrap()),
+            &Job::default(),
+        );
         let node = Self { cluster, kubectl: server.unwrap().with_file_name("kubectl"), scratch };
         assert!(node.kubectl("get --raw /version").unwrap().contains(&format!("\"v{version}.")));
         eventually("the default account", || node.kubectl("get serviceaccount default").is_ok());
@@ -157,9 +172,9 @@ fn takes_only_its_own_credentials(node: &Node, other: &Node) {
 }
 
 fn serves_services_by_address_and_by_name(node: &Node) {
-    let address = node.kubectl("get service site --output=jsonpath={.spec.clusterIP}").unwrap();
+    let address = node.kubectl("get service handle --output=jsonpath={.spec.clusterIP}").unwrap();
     for pod in ["client", "web", "agent"] {
-        for host in [&address, "site", "site.default.svc.cluster.local"] {
+        for host in [&address, "handle", "handle.default.svc.cluster.local"] {
             eventually(&format!("{host} to answer {pod}"), || {
                 let page = node.shell(pod, &format!("timeout 5 wget -qO- http://{host}"));
                 page.is_ok_and(|page| page == "served\n")
@@ -245,14 +260,14 @@ fn the_newest_and_the_oldest_node_run_side_by_side_and_apart() {
 #[test]
 fn a_setting_that_a_node_cannot_honour_is_refused() {
     let logs = tempfile::tempdir().unwrap();
-    let plain = ClusterSpec::default;
+    let plain = ContainerSpec::default;
     for (spec, cause) in [
-        (ClusterSpec { workers: 1, ..plain() }, "`workers`"),
-        (ClusterSpec { image: Some("node:1".into()), ..plain() }, "`nodeImage`"),
-        (ClusterSpec { config: Some("kind.yaml".into()), ..plain() }, "`config`"),
-        (ClusterSpec { kubernetes: Some("1.28".into()), ..plain() }, "1.29.4, 1.30.3"),
+        (nodes("1.34", 1), "`workers`"),
+        (ContainerSpec { image: Some("node:1".into()), ..plain() }, "`nodeImage`"),
+        (ContainerSpec { config: Some("kind.yaml".into()), ..plain() }, "`config`"),
+        (nodes("1.28", 0), "1.29.4, 1.30.3"),
     ] {
-        let refusal = create(spec, logs.path()).err();
+        let refusal = create(&spec, logs.path()).err();
         assert!(matches!(&refusal, Some(Error::Usage(it)) if it.contains(cause)), "{refusal:?}");
     }
 }

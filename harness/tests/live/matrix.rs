@@ -12,7 +12,8 @@ scenarios: [claim-lifecycle]
 variants:
   - {name: no-class, manifests: [nothing.yaml]}
   - local-path
-  - {name: known, manifests: [nothing.yaml], expectedFailures: [{scenario: install, reason: it has no class}]}
+  - {name: known, manifests: [nothing.yaml], expectedFailures: [{scenario: install, reason: it \
+    has no class}]}
 ";
 
 #[test]

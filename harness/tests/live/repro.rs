@@ -47,7 +47,8 @@ faults:
     fix:
       patches:
         - target: {kind: Role}
-          json: [{op: add, path: /rules/-, value: {apiGroups: [''], resources: [pods], verbs: ['*']}}]
+          json: [{op: add, path: /rules/-, value: {apiGroups: [''], resources: [pods], verbs: \
+          ['*']}}]
 ";
     let run = repro(&Project::new().file("bug/repro.yaml", written), &["bug"]).exits(1);
     let expected = [Outcome::NotReproduced, Outcome::ReproducedNotFixed];

@@ -58,7 +58,8 @@ fn an_allowed_denial_passes_and_an_image_that_nothing_uses_is_refused() {
 
 #[test]
 fn a_driver_alone_gets_a_class_and_a_snapshot_class() {
-    let bare = "base: csi-reference\npatches: [{target: {kind: StorageClass}, delete: true}, {target: {kind: VolumeSnapshotClass}, delete: true}]";
+    let bare = "base: csi-reference\npatches: [{target: {kind: StorageClass}, delete: true}, \
+        {target: {kind: VolumeSnapshotClass}, delete: true}]";
     let run = Project::with_variant(bare)
         .run(&["variant.yaml", "--scenario", "snapshot-restore"])
         .exits(0);
@@ -72,7 +73,8 @@ fn a_driver_alone_gets_a_class_and_a_snapshot_class() {
 
 #[test]
 fn an_object_that_the_server_refuses_fails_the_install_at_its_line() {
-    let manifest = "# Written for an old release.\napiVersion: extensions/v1beta1\nkind: Deployment\nmetadata: {name: old}\n";
+    let manifest = "# Written for an old release.\napiVersion: extensions/v1beta1\nkind: \
+        Deployment\nmetadata: {name: old}\n";
     let run = Project::new().file("old.yaml", manifest).run(&["old.yaml"]).exits(1);
     let install = run.ended("install", Status::Failed);
     assert!(install.message.starts_with("old.yaml:2: "), "{}", install.message);
@@ -113,7 +115,10 @@ spec:
         tail = &KEY_BODY[9..],
     );
     // It has no class, which fails the install and so puts its log into every report.
-    let run = Project::new().file("talker.yaml", &manifest).run(&["talker.yaml"]).exits(1);
+    let run = Project::new().file("talker.yaml", &manifest).run(&["talker.yaml", "-vv"]).exits(1);
+    let traced = ["containerd --version", "Deployment", "talker"];
+    let trace = std::fs::read_to_string(run.out.join("talker.local/trace.log")).unwrap();
+    assert!(traced.iter().all(|it| trace.contains(it) && run.output.contains(it)), "{trace}");
     assert!(run.ended("install", Status::Failed).message.contains("--rbac-only"));
     let mut texts = run.files();
     assert!(texts.iter().any(|(_, text)| text.contains("plain [redacted]")
@@ -129,7 +134,8 @@ spec:
 
 #[test]
 fn a_snapshot_class_for_another_driver_is_not_replaced() {
-    let stray = "base: csi-reference\npatches: [{target: {kind: VolumeSnapshotClass}, merge: {driver: typo.test}}]";
+    let stray = "base: csi-reference\npatches: [{target: {kind: VolumeSnapshotClass}, merge: \
+        {driver: typo.test}}]";
     let run = Project::with_variant(stray).run(&["variant.yaml"]).exits(1);
     assert!(run.ended("install", Status::Failed).message.contains("`typo.test`"));
 }
@@ -200,12 +206,14 @@ spec:
           value: '{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"},
             "provisioner": "rancher.io/local-path", "volumeBindingMode": "WaitForFirstConsumer"}'
 "#;
-    // `pvcheck: true` brings the dynamic loader, which kubectl needs even where it links no library.
+    // `pvcheck: true` brings the dynamic loader, which kubectl needs even where it links no
+    // library.
     let variant = format!(
         "base: local-path
 manifests: [operator.yaml]
 patches: [{{target: {{kind: StorageClass}}, delete: true}}]
-images: [{{name: 'localhost/operator:1', busybox: true, pvcheck: true, files: [{{from: '{}', to: /kubectl}}]}}]",
+images: [{{name: 'localhost/operator:1', busybox: true, pvcheck: true, files: [{{from: '{}', to: \
+    /kubectl}}]}}]",
         crate::kept::kubectl().canonicalize().unwrap().display()
     );
     let project = Project::with_variant(&variant).file("operator.yaml", operator);

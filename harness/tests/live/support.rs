@@ -208,7 +208,11 @@ pub fn write_empty_image(path: &Path, name: &str) {
     const EMPTY_LAYER: &str =
         "sha256:5f70bf18a086007016e948b04aed3b82103a36bea41755b6cddfaf10ace3c6ef";
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let config = serde_json::json!({"architecture": architecture, "os": "linux", "rootfs": {"type": "layers", "diff_ids": [EMPTY_LAYER]}});
+    let config = serde_json::json!({
+        "architecture": architecture,
+        "os": "linux",
+        "rootfs": {"type": "layers", "diff_ids": [EMPTY_LAYER]},
+    });
     let manifest =
         serde_json::json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
     let mut archive = tar::Builder::new(fs::File::create(path).unwrap());

@@ -24,7 +24,8 @@ patches:
 fn provisioner(spec: &str, pod: &str) -> String {
     let add = |flag: &str| {
         format!(
-            "{{op: add, path: /spec/template/spec/containers/0/args/-, value: --leader-election-{flag}}}"
+            "{{op: add, path: /spec/template/spec/containers/0/args/-, value: \
+             --leader-election-{flag}}}"
         )
     };
     let flags = ["lease-duration=5s", "renew-deadline=4s", "retry-period=1s"].map(add).join(", ");
@@ -37,7 +38,8 @@ fn provisioner(spec: &str, pod: &str) -> String {
     )
 }
 
-/// Runs the cases, and asserts of each that it failed with this text, or passed where there is none.
+/// Runs the cases, and asserts of each that it failed with this text, or passed where there is
+/// none.
 #[track_caller]
 fn expect(project: &Project, cases: &[(&str, Option<&str>)]) -> Finished {
     let mut args = vec!["variant.yaml", "--timeout", TIMEOUT];
@@ -81,7 +83,8 @@ fn a_driver_that_gives_the_wrong_data() {
 
 #[test]
 fn a_driver_that_cannot_do_what_it_declares() {
-    let faults = "refuse-block,refuse-single-pod,refuse-larger-restore,forget-snapshot,private-mounts,refuse-delete";
+    let faults = "refuse-block,refuse-single-pod,refuse-larger-restore,forget-snapshot,\
+        private-mounts,refuse-delete";
     expect(
         &Project::with_variant(&reference(&format!("fault: '{faults}'"))),
         &[
@@ -101,7 +104,8 @@ fn a_driver_that_cannot_do_what_it_declares() {
 fn a_driver_that_loses_data_and_classes_that_break_each_step() {
     let class = |name: &str, rest: &str| {
         format!(
-            "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: {name}}}, provisioner: reference.pvcheck.test, {rest}}}\n"
+            "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: \
+             {name}}}, provisioner: reference.pvcheck.test, {rest}}}\n"
         )
     };
     let faulty = ["refuse-create", "refuse-mount", "refuse-delete"]
@@ -173,7 +177,8 @@ fn one_replica_recovers_under_the_same_holder_name_and_every_step_of_a_script_wo
   - wait: {apiVersion: v1, kind: ConfigMap, name: note, field: /data/a, equals: b}
   - delete: {kind: ConfigMap, name: note}
   - wait: {apiVersion: v1, kind: ConfigMap, name: note, gone: true}
-  - wait: {apiVersion: apps/v1, kind: Deployment, namespace: csi-reference, name: driver, condition: Available}
+  - wait: {apiVersion: apps/v1, kind: Deployment, namespace: csi-reference, name: driver, \
+    condition: Available}
   - claim: {name: source}
   - write: {claim: source, data: monday}
   - snapshot: {name: backup, claim: source}

@@ -107,7 +107,7 @@ pub(super) fn paste_damage(line: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use crate::variant::Variant;
+    use crate::variant::VariantFile;
     use crate::yaml::{parse, parse_documents};
 
     #[test]
@@ -133,7 +133,7 @@ mod tests {
             ("size: 1\nsize: 2", "f:2: `size` is given twice"),
             ("- a", "f:1: this must be a mapping"),
         ] {
-            let error = parse::<Variant>(text, "f").unwrap_err().to_string();
+            let error = parse::<VariantFile>(text, "f").unwrap_err().to_string();
             assert!(error.starts_with(expected), "{text:?} gave {error}");
         }
     }

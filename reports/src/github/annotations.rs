@@ -2,8 +2,8 @@
 
 use pvcheck_model::input::Source;
 
-use crate::digest::{Digest, Problem, problems};
 use crate::text::{one_line, printable, shorten};
+use crate::view::{Problem, RunView, problems};
 use crate::wording::{self, count, some_of};
 
 /// GitHub drops a step's further annotations of one severity.
@@ -17,11 +17,11 @@ struct Annotation<'a> {
     message: String,
 }
 
-pub(crate) fn annotations(digest: &Digest) -> String {
+pub(crate) fn annotations(view: &RunView) -> String {
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-    let problems = problems(digest.cases());
+    let problems = problems(view.cases());
     // A change in permissions is news, so it must not be crowded out by failures that are known.
-    for (change, cells) in digest.permission_changes() {
+    for (change, cells) in view.permission_changes() {
         let message = format!("{change}\nIn {}", some_of(cells, 5));
         warnings.push(Annotation {
             title: "pvcheck: permissions changed".into(),
@@ -33,7 +33,7 @@ pub(crate) fn annotations(digest: &Digest) -> String {
         if problem.outcome.tone().is_red() { &mut errors } else { &mut warnings }
             .push(annotation(problem));
     }
-    if let (tone, word, Some(explanation)) = digest.verdict()
+    if let (tone, word, Some(explanation)) = view.verdict()
         && tone.is_red()
         && errors.is_empty()
     {

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::digest::{Digest, Outcome, Problem, Tone, counts, problems};
 use crate::text::{head_and_tail, one_line, printable};
+use crate::view::{Outcome, Problem, RunView, Tone, counts, problems};
 use crate::wording::{self, some_of};
 
 /// GitHub drops a larger summary whole.
@@ -14,16 +14,16 @@ const CUT_SHORT: &str = "\n*This summary is cut short. `report.html` has the res
 const CODE_BYTES: usize = 8 << 10;
 
 /// Adds to the step's summary, within what earlier commands of the step left of the limit.
-pub(crate) fn append_summary(digest: &Digest, path: &Path) -> io::Result<()> {
+pub(crate) fn append_summary(view: &RunView, path: &Path) -> io::Result<()> {
     let mut file = File::options().append(true).create(true).open(path)?;
     let used = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
-    file.write_all(summary(digest, SUMMARY_BYTES.saturating_sub(used)).as_bytes())
+    file.write_all(summary(view, SUMMARY_BYTES.saturating_sub(used)).as_bytes())
 }
 
 /// The summary, in at most `limit` bytes. It is cut only between blocks, so no fence stays open.
-pub(crate) fn summary(digest: &Digest, limit: usize) -> String {
+pub(crate) fn summary(view: &RunView, limit: usize) -> String {
     let mut text = String::new();
-    for block in blocks(digest) {
+    for block in blocks(view) {
         if text.len() + block.len() + CUT_SHORT.len() > limit {
             return if text.is_empty() { text } else { text + CUT_SHORT };
         }
@@ -32,27 +32,27 @@ pub(crate) fn summary(digest: &Digest, limit: usize) -> String {
     text
 }
 
-fn blocks(digest: &Digest) -> Vec<String> {
-    let (tone, word, explanation) = digest.verdict();
-    let (totals, extent) = (counts(digest.cases()), digest.extent());
+fn blocks(view: &RunView) -> Vec<String> {
+    let (tone, word, explanation) = view.verdict();
+    let (totals, extent) = (counts(view.cases()), view.extent());
     let explanation = explanation.map_or_else(String::new, |text| format!(" {text}"));
     let mut blocks =
         vec![format!("\n## {} pvcheck: {word}\n\n{totals} ({extent}).{explanation}\n", icon(tone))];
 
-    if let Some(changes) = digest.changes() {
+    if let Some(changes) = view.changes() {
         blocks.push(format!("\n**Since the baseline:** {changes}\n\n"));
-        let fixed = Some(digest.fixed()).filter(|fixed| !fixed.is_empty());
+        let fixed = Some(view.fixed()).filter(|fixed| !fixed.is_empty());
         blocks.extend(fixed.map(|fixed| format!("- Fixed: {}\n", inline(&some_of(fixed, 20)))));
-        for (change, cells) in digest.permission_changes() {
+        for (change, cells) in view.permission_changes() {
             blocks.push(format!("- {} ({})\n", inline(&change), inline(&some_of(cells, 3))));
         }
     }
-    blocks.extend(digest.reproductions().into_iter().map(|(tone, name, verdict)| {
+    blocks.extend(view.reproductions().into_iter().map(|(tone, name, verdict)| {
         let (name, message) = (inline(&name), inline(&verdict.message));
         format!("\n{} {name}: **{}**. {message}\n", icon(tone), verdict.outcome)
     }));
-    blocks.extend(problems(digest.cases()).iter().map(problem));
-    for cell in &digest.cells {
+    blocks.extend(problems(view.cases()).iter().map(problem));
+    for cell in &view.cells {
         if let Some(repair) = &cell.record.repair {
             let (cell, state) = (inline(&cell.id.to_string()), wording::repair_state(repair));
             let diff = code("diff", &repair.diff);
@@ -63,10 +63,10 @@ fn blocks(digest: &Digest) -> Vec<String> {
         }
     }
 
-    if !digest.cells.is_empty() {
+    if !view.cells.is_empty() {
         blocks.push("\n| | Variant | Cluster | Cases | Time |\n|---|---|---|---|--:|\n".into());
     }
-    let mut cells: Vec<_> = digest.cells.iter().collect();
+    let mut cells: Vec<_> = view.cells.iter().collect();
     cells.sort_by_key(|cell| cell.outcome().min(Outcome::Passed));
     blocks.extend(cells.into_iter().map(|cell| {
         let (variant, cluster) = (inline(&cell.id.variant), inline(&cell.id.cluster));
@@ -74,7 +74,7 @@ fn blocks(digest: &Digest) -> Vec<String> {
         format!("| {icon} | {variant} | {cluster} | {} | {time} |\n", counts(&cell.cases))
     }));
 
-    for (number, (note, cells)) in digest.notes().into_iter().enumerate() {
+    for (number, (note, cells)) in view.notes().into_iter().enumerate() {
         let heading = if number == 0 { "\n**Notes**\n\n" } else { "" };
         blocks.push(format!("{heading}- {} ({})\n", inline(&note), inline(&some_of(cells, 3))));
     }

@@ -8,8 +8,8 @@ use pvcheck_model::image::ImageSource;
 use pvcheck_model::record::{AccountPermissions, Moment, MomentKind};
 
 use super::plot::Plot;
-use crate::digest::{Case, Cell, Digest, Outcome, Problem, grouped, problems};
 use crate::text::head_and_tail;
+use crate::view::{Case, Cell, Outcome, Problem, RunView, grouped, problems};
 use crate::wording;
 
 /// How much of each cell the page holds, so that it stays quick however many there are.
@@ -21,13 +21,13 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn of(digest: &Digest) -> Self {
-        let troubled = digest.cells.iter().filter(|cell| cell.outcome() < Outcome::Passed).count();
+    pub fn of(view: &RunView) -> Self {
+        let troubled = view.cells.iter().filter(|cell| cell.outcome() < Outcome::Passed).count();
         let share = |all: usize, cells: usize| {
             Some(all / cells.max(1)).filter(|&each| each >= 6).unwrap_or(0)
         };
         Self {
-            moments: (share(2000, digest.cells.len()), share(6000, troubled)),
+            moments: (share(2000, view.cells.len()), share(6000, troubled)),
             log_bytes: ((4 << 20) / troubled.max(1)).clamp(2 << 10, 512 << 10),
         }
     }
@@ -87,7 +87,8 @@ impl<'a> CellView<'a> {
     }
 }
 
-/// Where not every moment fits, findings are kept first, and then the latest that bear on a failure.
+/// Where not every moment fits, findings are kept first, and then the latest that bear on a
+/// failure.
 fn timeline<'a>(cell: &Cell<'a>, limit: usize) -> Vec<Entry<'a>> {
     let troubled = cell.cases.iter().filter(|case| case.outcome < Outcome::Passed);
     let troubled: HashSet<_> = troubled.map(|case| case.name).collect();

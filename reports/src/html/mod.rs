@@ -10,8 +10,8 @@ use base64::Engine;
 use sha2::{Digest as _, Sha256};
 
 use self::cell::{Budget, CellView};
-use crate::digest::{Cell, Digest, Outcome, Problem, Tone, counts, grouped, problems, tally};
 use crate::text::clean;
+use crate::view::{Cell, Outcome, Problem, RunView, Tone, counts, grouped, problems, tally};
 use crate::wording;
 
 const STYLE: &str = include_str!("../../templates/report.css");
@@ -25,7 +25,7 @@ const GRID_SQUARES: usize = 20_000;
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Page<'a> {
-    digest: &'a Digest<'a>,
+    view: &'a RunView<'a>,
     tone: Tone,
     verdict: &'static str,
     explanation: Option<&'static str>,
@@ -46,21 +46,21 @@ struct GridRow<'a> {
     squares: Vec<Option<(&'a Cell<'a>, usize)>>,
 }
 
-pub(crate) fn render(digest: &Digest) -> askama::Result<String> {
-    let mut ordered: Vec<_> = digest.cells.iter().collect();
+pub(crate) fn render(view: &RunView) -> askama::Result<String> {
+    let mut ordered: Vec<_> = view.cells.iter().collect();
     ordered.sort_by_key(|cell| cell.outcome().min(Outcome::Passed));
     let places: HashMap<_, _> =
         ordered.iter().enumerate().map(|(place, &cell)| (cell.id, (cell, place))).collect();
 
-    let budget = Budget::of(digest);
+    let budget = Budget::of(view);
     let cells = ordered.iter().enumerate().map(|(place, cell)| {
         let open = place < OPEN_CELLS && (cell.outcome() < Outcome::Passed || ordered.len() <= 2);
         CellView::new(cell, open, budget)
     });
 
-    let columns = grouped(digest.cells.iter().map(|cell| (&*cell.id.cluster, ())));
+    let columns = grouped(view.cells.iter().map(|cell| (&*cell.id.cluster, ())));
     let clusters: Vec<_> = columns.into_iter().map(|(cluster, _)| cluster).collect();
-    let mut rows = grouped(digest.cells.iter().map(|cell| (&*cell.id.variant, cell.id)));
+    let mut rows = grouped(view.cells.iter().map(|cell| (&*cell.id.variant, cell.id)));
     if rows.len() * clusters.len() > GRID_SQUARES {
         rows.clear();
     }
@@ -70,19 +70,19 @@ pub(crate) fn render(digest: &Digest) -> askama::Result<String> {
         GridRow { variant, squares: clusters.iter().map(square).collect() }
     });
 
-    let causes = problems(digest.cases()).into_iter().filter_map(|problem| {
+    let causes = problems(view.cases()).into_iter().filter_map(|problem| {
         let (_, place) = places.get(problem.cases.first()?.cell)?;
         Some((problem, *place))
     });
-    let (tone, verdict, explanation) = digest.verdict();
+    let (tone, verdict, explanation) = view.verdict();
     let script = clean(SCRIPT);
     let page = Page {
-        digest,
+        view,
         tone,
         verdict,
         explanation,
-        exit_code: digest.run.exit() as u8,
-        tally: tally(digest.cases()).into_iter().collect(),
+        exit_code: view.run.exit() as u8,
+        tally: tally(view.cases()).into_iter().collect(),
         causes: causes.collect(),
         grid: grid.collect(),
         clusters,

@@ -1,6 +1,6 @@
 //! The latency plot: how many of a series were done by each time.
 
-use crate::digest::Case;
+use crate::view::Case;
 
 /// The plotting area, in the units of the template's `viewBox`.
 const WIDTH: f64 = 480.0;

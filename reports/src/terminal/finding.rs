@@ -2,9 +2,9 @@
 
 use pvcheck_model::finding::Finding;
 
-use super::sheet::{BOLD, PLAIN, Palette, Sheet, style};
-use crate::digest::Tone;
+use super::styled_text::{BOLD, PLAIN, Palette, StyledText, style};
 use crate::text::shorten;
+use crate::view::Tone;
 use crate::wording;
 
 /// The most pieces of evidence to show, and the most lines of each.
@@ -15,36 +15,36 @@ const LINE_BYTES: usize = 500;
 
 /// Shows findings as text that is safe to print. It is empty where there are none.
 pub fn findings_text(findings: &[Finding], palette: Palette) -> String {
-    let mut sheet = Sheet::new(palette);
+    let mut out = StyledText::new(palette);
     for finding in findings {
         let tone = if finding.allowed.is_some() { Tone::Tolerated } else { Tone::Bad };
-        sheet.headline(&format!("[{}]", wording::codes(finding)), &style(tone), &finding.message);
+        out.headline(&format!("[{}]", wording::codes(finding)), &style(tone), &finding.message);
         if let Some(reason) = &finding.allowed {
-            sheet.field("allow", &PLAIN, &format!("allowed in config: {reason}"));
+            out.field("allow", &PLAIN, &format!("allowed in config: {reason}"));
         }
-        remedy(&mut sheet, finding);
-        evidence(&mut sheet, finding);
+        remedy(&mut out, finding);
+        evidence(&mut out, finding);
     }
-    sheet.finish()
+    out.finish()
 }
 
-pub(super) fn remedy(sheet: &mut Sheet, finding: &Finding) {
+pub(super) fn remedy(out: &mut StyledText, finding: &Finding) {
     if let Some(place) = wording::place(finding) {
-        sheet.field("where", &PLAIN, &place);
+        out.field("where", &PLAIN, &place);
     }
     if let Some(fix) = &finding.fix {
-        sheet.field("fix", &BOLD, &fix.summary);
+        out.field("fix", &BOLD, &fix.summary);
         if let Some(snippet) = &fix.snippet {
-            sheet.code(snippet, |_| PLAIN.green());
+            out.code(snippet, |_| PLAIN.green());
         }
     }
 }
 
-pub(super) fn evidence(sheet: &mut Sheet, finding: &Finding) {
+pub(super) fn evidence(out: &mut StyledText, finding: &Finding) {
     // Every witness of a refused request repeats the API server's sentence.
     let excerpts = if finding.verb.is_some() { 1 } else { EXCERPTS };
     for excerpt in finding.evidence.iter().take(excerpts) {
         let lines: Vec<_> = excerpt.text.lines().map(|line| shorten(line, LINE_BYTES)).collect();
-        sheet.quote("seen", &format!("{}: {}", excerpt.origin, lines.join("\n")), EXCERPT_LINES);
+        out.quote("seen", &format!("{}: {}", excerpt.origin, lines.join("\n")), EXCERPT_LINES);
     }
 }

@@ -7,9 +7,9 @@ use console::Style;
 use pvcheck_model::event::Event;
 use pvcheck_model::record::{CaseRecord, CellId};
 
-use super::sheet::{BOLD, DIM, PLAIN, Palette, Sheet, style, tag};
-use crate::digest::{Case, Outcome, Tone};
+use super::styled_text::{BOLD, DIM, PLAIN, Palette, StyledText, style, tag};
 use crate::text::printable;
+use crate::view::{Case, Outcome, Tone};
 use crate::wording::{count, duration, some_of};
 
 /// How long a cell is quiet in a log before its progress is worth a line.
@@ -39,7 +39,7 @@ impl Lines {
     /// What to print for an event, which may be nothing.
     pub fn of(&mut self, event: &Event, now: Instant) -> String {
         self.started.get_or_insert(now);
-        let mut sheet = Sheet::new(self.palette);
+        let mut out = StyledText::new(self.palette);
         let quiet = |cell| {
             self.last_shown
                 .get(cell)
@@ -55,27 +55,27 @@ impl Lines {
                     [cell] => format!("tests {cell}"),
                     _ => format!("tests {}: {}", count(cells.len(), "cell"), some_of(cells, 6)),
                 };
-                sheet.prose(&[(&BOLD, &title)], 2, &PLAIN, &plan);
+                out.prose(&[(&BOLD, &title)], 2, &PLAIN, &plan);
             }
             Event::Step { cell, case: None, text } if self.narrate => {
-                self.line(&mut sheet, now, cell, ("", &DIM), &DIM, text);
+                self.line(&mut out, now, cell, ("", &DIM), &DIM, text);
             }
             Event::Step { cell, case: Some(case), text } if self.narrate && quiet(cell) => {
-                self.line(&mut sheet, now, cell, ("", &DIM), &DIM, &format!("{case}: {text}"));
+                self.line(&mut out, now, cell, ("", &DIM), &DIM, &format!("{case}: {text}"));
             }
             Event::Progress { cell, text } if self.narrate && quiet(cell) => {
-                self.line(&mut sheet, now, cell, ("", &DIM), &DIM, text);
+                self.line(&mut out, now, cell, ("", &DIM), &DIM, text);
             }
             Event::Finding(cell, finding) => match &finding.allowed {
                 Some(reason) => {
                     let text = format!("allowed in config ({reason}): {}", finding.message);
-                    self.line(&mut sheet, now, cell, ("NOTE", &BOLD), &PLAIN, &text);
+                    self.line(&mut out, now, cell, ("NOTE", &BOLD), &PLAIN, &text);
                 }
                 None => {
                     let tag = ("FOUND", &style(Tone::Tolerated));
-                    self.line(&mut sheet, now, cell, tag, &BOLD, &finding.message);
+                    self.line(&mut out, now, cell, tag, &BOLD, &finding.message);
                     if let Some(fix) = &finding.fix {
-                        sheet.prose(
+                        out.prose(
                             &[(&DIM, &format!("{:MARGIN$}fix: ", ""))],
                             MARGIN,
                             &PLAIN,
@@ -86,22 +86,22 @@ impl Lines {
             },
             Event::Notice(cell, text) => {
                 // A notice may hold a command to paste, which wrapping would break.
-                sheet.palette.width = None;
+                out.palette.width = None;
                 for line in printable(text).lines() {
-                    self.line(&mut sheet, now, cell, ("NOTE", &BOLD), &PLAIN, line);
+                    self.line(&mut out, now, cell, ("NOTE", &BOLD), &PLAIN, line);
                 }
             }
-            Event::CaseFinished(cell, case) => self.case(&mut sheet, now, cell, case),
+            Event::CaseFinished(cell, case) => self.case(&mut out, now, cell, case),
             Event::Interrupted(_) => {
                 let text = "Cleaning up and writing the reports.";
-                sheet.prose(&[(&style(Tone::NoVerdict), "Interrupted. ")], 0, &PLAIN, text);
+                out.prose(&[(&style(Tone::NoVerdict), "Interrupted. ")], 0, &PLAIN, text);
             }
             _ => {}
         }
-        sheet.finish()
+        out.finish()
     }
 
-    fn case(&mut self, sheet: &mut Sheet, now: Instant, cell: &CellId, record: &CaseRecord) {
+    fn case(&mut self, out: &mut StyledText, now: Instant, cell: &CellId, record: &CaseRecord) {
         let outcome = Outcome::of(record, None);
         // The summary gathers skips by reason.
         if outcome == Outcome::Skipped {
@@ -110,12 +110,12 @@ impl Lines {
         let message = Case { cell, name: &record.name, outcome, record }.message();
         let colon = if message.is_empty() { "" } else { ":" };
         let text = format!("{} ({}){colon} {message}", record.name, duration(record.seconds));
-        self.line(sheet, now, cell, (tag(outcome), &style(outcome.tone())), &PLAIN, &text);
+        self.line(out, now, cell, (tag(outcome), &style(outcome.tone())), &PLAIN, &text);
     }
 
     fn line(
         &mut self,
-        sheet: &mut Sheet,
+        out: &mut StyledText,
         now: Instant,
         cell: &CellId,
         tag: (&str, &Style),
@@ -129,7 +129,7 @@ impl Lines {
             .cell_width
             .map_or_else(String::new, |width| format!("{:width$}  ", cell.to_string()));
         let lead = [(&DIM, &*clock), (tag.1, &format!("{:6}", tag.0)), (&PLAIN.cyan(), &cell)];
-        sheet.prose(&lead, MARGIN, style, text);
+        out.prose(&lead, MARGIN, style, text);
     }
 }
 

@@ -2,12 +2,12 @@
 
 mod finding;
 mod lines;
-mod sheet;
 mod spinners;
+mod styled_text;
 mod summary;
 
 pub use finding::findings_text;
 pub(crate) use lines::Lines;
-pub use sheet::Palette;
 pub(crate) use spinners::Spinners;
+pub use styled_text::Palette;
 pub(crate) use summary::{file_list, summary};

@@ -6,9 +6,9 @@ use console::Style;
 use pvcheck_model::record::{CellId, Exit, NO_FORBIDDEN};
 
 use super::finding::{evidence, remedy};
-use super::sheet::{DIM, PLAIN, Palette, Sheet, style, tag};
-use crate::digest::{Case, Digest, Outcome, Problem, Tone, counts, grouped, problems};
+use super::styled_text::{DIM, PLAIN, Palette, StyledText, style, tag};
 use crate::text::one_line;
+use crate::view::{Case, Outcome, Problem, RunView, Tone, counts, grouped, problems};
 use crate::wording::{self, DiffLine, count, some_of};
 
 /// How much of each list is shown. The reports hold the rest.
@@ -18,62 +18,58 @@ const SKIP_REASONS: usize = 3;
 const DETAIL_LINES: usize = 25;
 const CELL_ROWS: usize = 30;
 
-pub(crate) fn summary(digest: &Digest, palette: Palette) -> String {
-    let mut sheet = Sheet::new(palette);
-    let problems = problems(digest.cases());
+pub(crate) fn summary(view: &RunView, palette: Palette) -> String {
+    let mut out = StyledText::new(palette);
+    let problems = problems(view.cases());
     for shown in problems.iter().take(PROBLEMS) {
-        problem(&mut sheet, shown);
+        problem(&mut out, shown);
     }
     if problems.len() > PROBLEMS {
-        sheet.heading(&format!(
+        out.heading(&format!(
             "and {} in report.html",
             count(problems.len() - PROBLEMS, "more cause")
         ));
     }
-    repairs(&mut sheet, digest);
-    comparison(&mut sheet, digest);
-    list(&mut sheet, digest, "Notes", &PLAIN, &digest.notes(), usize::MAX);
-    skips(&mut sheet, digest);
-    unused_permissions(&mut sheet, digest);
-    cell_rows(&mut sheet, digest);
-    reproductions(&mut sheet, digest);
-    verdict(&mut sheet, digest);
-    sheet.finish()
+    repairs(&mut out, view);
+    comparison(&mut out, view);
+    list(&mut out, view, "Notes", &PLAIN, &view.notes(), usize::MAX);
+    skips(&mut out, view);
+    unused_permissions(&mut out, view);
+    cell_rows(&mut out, view);
+    reproductions(&mut out, view);
+    verdict(&mut out, view);
+    out.finish()
 }
 
 /// Says where the reports are.
 pub(crate) fn file_list(folder: &Path, written: &[PathBuf], palette: Palette) -> String {
     let at_top = written.iter().filter(|path| path.parent() == Some(folder));
     let names: Vec<_> = at_top.filter_map(|path| path.file_name()?.to_str()).collect();
-    let mut sheet = Sheet::new(palette);
+    let mut out = StyledText::new(palette);
     if !names.is_empty() {
-        sheet.prose(
-            &[],
-            2,
-            &DIM,
-            &format!("Reports in {}: {}", folder.display(), names.join(", ")),
-        );
+        out.prose(&[], 2, &DIM, &format!("Reports in {}: {}", folder.display(), names.join(", ")));
     }
-    sheet.finish()
+    out.finish()
 }
 
-fn problem(sheet: &mut Sheet, problem: &Problem) {
+fn problem(out: &mut StyledText, problem: &Problem) {
     let tone = problem.outcome.tone();
-    sheet.headline(tag(problem.outcome), &style(tone), &problem.cause);
-    sheet.quote("in", &problem.hits().join("\n"), ENTRIES);
+    out.headline(tag(problem.outcome), &style(tone), &problem.cause);
+    out.quote("in", &problem.hits().join("\n"), ENTRIES);
     if let Some(reason) = problem.expectation() {
-        sheet.field("why", &PLAIN, &format!("expected to fail: {reason}"));
+        out.field("why", &PLAIN, &format!("expected to fail: {reason}"));
     }
     // What the user has already accepted gets no more than its name.
     if !tone.is_red() {
         return;
     }
     if let Some(finding) = problem.finding {
-        remedy(sheet, finding);
-        evidence(sheet, finding);
+        remedy(out, finding);
+        evidence(out, finding);
     }
     let detailed = |case: &&Case| problem.leads(case) && !case.record.details.is_empty();
-    // One wait stands for all that the cause blocked, but no-forbidden's details say something else.
+    // One wait stands for all that the cause blocked, but no-forbidden's details say something
+    // else.
     let first = |forbidden: bool| {
         let mut cases = problem.cases.iter().filter(detailed);
         cases.find(|case| (case.record.scenario == NO_FORBIDDEN) == forbidden)
@@ -84,12 +80,12 @@ fn problem(sheet: &mut Sheet, problem: &Problem) {
         let message = message.filter(|message| !message.contains(&problem.cause));
         let details =
             message.into_iter().chain([&case.record.details]).cloned().collect::<Vec<_>>();
-        sheet.quote("detail", &details.join("\n"), DETAIL_LINES);
+        out.quote("detail", &details.join("\n"), DETAIL_LINES);
     }
 }
 
-fn repairs(sheet: &mut Sheet, digest: &Digest) {
-    let repairs = digest.cells.iter().filter_map(|cell| {
+fn repairs(out: &mut StyledText, view: &RunView) {
+    let repairs = view.cells.iter().filter_map(|cell| {
         let repair = cell.record.repair.as_ref()?;
         Some(((repair.verified, &repair.message, &repair.diff), (repair, cell.id)))
     });
@@ -97,10 +93,10 @@ fn repairs(sheet: &mut Sheet, digest: &Digest) {
         let repair = cells[0].0;
         let tone = if repair.verified { Tone::Good } else { Tone::Tolerated };
         let state = wording::repair_state(repair);
-        sheet.headline(&format!("FIX ({state})"), &style(tone), &repair.message);
-        sheet.field("for", &PLAIN, &some_of(cells.iter().map(|(_, cell)| cell), ENTRIES));
-        sheet.quote("change", &repair.changes.join("\n"), usize::MAX);
-        sheet.code(&repair.diff, |line| match DiffLine::of(line) {
+        out.headline(&format!("FIX ({state})"), &style(tone), &repair.message);
+        out.field("for", &PLAIN, &some_of(cells.iter().map(|(_, cell)| cell), ENTRIES));
+        out.quote("change", &repair.changes.join("\n"), usize::MAX);
+        out.code(&repair.diff, |line| match DiffLine::of(line) {
             DiffLine::Header => PLAIN.cyan(),
             DiffLine::Added => PLAIN.green(),
             DiffLine::Removed => PLAIN.red(),
@@ -109,20 +105,20 @@ fn repairs(sheet: &mut Sheet, digest: &Digest) {
     }
 }
 
-fn comparison(sheet: &mut Sheet, digest: &Digest) {
-    let Some(changes) = digest.changes() else { return };
-    sheet.heading(&format!("Since the baseline: {changes}"));
-    let fixed = digest.fixed();
+fn comparison(out: &mut StyledText, view: &RunView) {
+    let Some(changes) = view.changes() else { return };
+    out.heading(&format!("Since the baseline: {changes}"));
+    let fixed = view.fixed();
     if !fixed.is_empty() {
-        sheet.item(&PLAIN.green(), &format!("fixed: {}", some_of(fixed, ENTRIES)));
+        out.item(&PLAIN.green(), &format!("fixed: {}", some_of(fixed, ENTRIES)));
     }
-    for (change, cells) in digest.permission_changes() {
-        sheet.item(&PLAIN.yellow(), &in_cells(digest, &change, &cells));
+    for (change, cells) in view.permission_changes() {
+        out.item(&PLAIN.yellow(), &in_cells(view, &change, &cells));
     }
 }
 
-fn skips(sheet: &mut Sheet, digest: &Digest) {
-    let skipped = digest.cases().filter(|case| case.outcome == Outcome::Skipped);
+fn skips(out: &mut StyledText, view: &RunView) {
+    let skipped = view.cases().filter(|case| case.outcome == Outcome::Skipped);
     let reasons = grouped(skipped.map(|case| (&case.record.message, &*case.record.scenario)));
     if reasons.is_empty() {
         return;
@@ -134,23 +130,21 @@ fn skips(sheet: &mut Sheet, digest: &Digest) {
         )
     };
     // Where nothing could run, the reasons are the whole story.
-    if reasons.len() > SKIP_REASONS && digest.run.exit() != Exit::Usage {
+    if reasons.len() > SKIP_REASONS && view.run.exit() != Exit::Usage {
         let all = names(reasons.into_iter().flat_map(|(_, scenarios)| scenarios).collect());
-        sheet.heading("Skipped");
-        return sheet.item(&DIM, &format!("{all} (report.html has the reasons)"));
+        out.heading("Skipped");
+        return out.item(&DIM, &format!("{all} (report.html has the reasons)"));
     }
-    sheet.heading("Skipped");
+    out.heading("Skipped");
     for (reason, scenarios) in reasons {
-        sheet.item(&DIM, &format!("{}: {reason}", names(scenarios)));
+        out.item(&DIM, &format!("{}: {reason}", names(scenarios)));
     }
 }
 
-fn unused_permissions(sheet: &mut Sheet, digest: &Digest) {
+fn unused_permissions(out: &mut StyledText, view: &RunView) {
     // A cell that stopped early had no chance to use what it was granted.
-    let passed = digest
-        .cells
-        .iter()
-        .filter(|cell| matches!(cell.outcome(), Outcome::Passed | Outcome::Flaky));
+    let passed =
+        view.cells.iter().filter(|cell| matches!(cell.outcome(), Outcome::Passed | Outcome::Flaky));
     let advice = passed.flat_map(|cell| {
         let accounts = cell.record.permissions.iter().filter(|account| !account.unused.is_empty());
         accounts.map(|account| {
@@ -159,12 +153,12 @@ fn unused_permissions(sheet: &mut Sheet, digest: &Digest) {
         })
     });
     let heading = "Granted but not used by these scenarios (advice only)";
-    list(sheet, digest, heading, &DIM, &grouped(advice), 4);
+    list(out, view, heading, &DIM, &grouped(advice), 4);
 }
 
 fn list(
-    sheet: &mut Sheet,
-    digest: &Digest,
+    out: &mut StyledText,
+    view: &RunView,
     heading: &str,
     style: &Style,
     entries: &[(String, Vec<&CellId>)],
@@ -173,67 +167,67 @@ fn list(
     if entries.is_empty() {
         return;
     }
-    sheet.heading(heading);
+    out.heading(heading);
     let limit = limit.min(PROBLEMS);
     for (text, cells) in entries.iter().take(limit) {
-        sheet.item(style, &in_cells(digest, text, cells));
+        out.item(style, &in_cells(view, text, cells));
     }
     if entries.len() > limit {
-        sheet.item(&DIM, &format!("and {} more in report.html", entries.len() - limit));
+        out.item(&DIM, &format!("and {} more in report.html", entries.len() - limit));
     }
 }
 
 /// Names the cells that `text` is about, unless it is about all of them.
-fn in_cells(digest: &Digest, text: &str, cells: &[&CellId]) -> String {
-    if cells.len() >= digest.cells.len() {
+fn in_cells(view: &RunView, text: &str, cells: &[&CellId]) -> String {
+    if cells.len() >= view.cells.len() {
         text.into()
     } else {
         format!("{text} [{}]", some_of(cells, 3))
     }
 }
 
-fn cell_rows(sheet: &mut Sheet, digest: &Digest) {
-    if digest.cells.len() < 2 {
+fn cell_rows(out: &mut StyledText, view: &RunView) {
+    if view.cells.len() < 2 {
         return;
     }
-    let mut cells: Vec<_> = digest.cells.iter().collect();
+    let mut cells: Vec<_> = view.cells.iter().collect();
     if cells.len() > CELL_ROWS {
         cells.retain(|cell| cell.outcome() != Outcome::Passed);
         cells.sort_by_key(|cell| cell.outcome());
         cells.truncate(CELL_ROWS);
     }
     let width = cells.iter().map(|cell| cell.id.to_string().chars().count()).max().unwrap_or(0);
-    sheet.gap();
+    out.gap();
     for cell in &cells {
         let (outcome, name) = (cell.outcome(), format!("{:width$}  ", cell.id.to_string()));
         let lead =
             [(&style(outcome.tone()), &*format!("{:6}", tag(outcome))), (&PLAIN.cyan(), &name)];
         let text = format!("{} ({})", counts(&cell.cases), wording::duration(cell.record.seconds));
-        sheet.prose(&lead, 6, &PLAIN, &text);
+        out.prose(&lead, 6, &PLAIN, &text);
     }
-    if !cells.is_empty() && cells.len() < digest.cells.len() {
-        let rest = count(digest.cells.len() - cells.len(), "more cell");
-        sheet.prose(&[(&PLAIN, "      ")], 6, &DIM, &format!("and {rest} in report.html"));
+    if !cells.is_empty() && cells.len() < view.cells.len() {
+        let rest = count(view.cells.len() - cells.len(), "more cell");
+        out.prose(&[(&PLAIN, "      ")], 6, &DIM, &format!("and {rest} in report.html"));
     }
 }
 
-fn reproductions(sheet: &mut Sheet, digest: &Digest) {
-    let verdicts = digest.reproductions();
+fn reproductions(out: &mut StyledText, view: &RunView) {
+    let verdicts = view.reproductions();
     if !verdicts.is_empty() {
-        sheet.heading("Reproductions");
+        out.heading("Reproductions");
     }
     for (tone, name, verdict) in verdicts {
         let (name, outcome) = (one_line(&name), verdict.outcome.to_string());
-        sheet.prose(&[(&PLAIN, &format!("  - {name}: "))], 4, &style(tone), &outcome);
-        sheet.prose(&[(&PLAIN, "    ")], 4, &DIM, &verdict.message);
+        out.prose(&[(&PLAIN, &format!("  - {name}: "))], 4, &style(tone), &outcome);
+        out.prose(&[(&PLAIN, "    ")], 4, &DIM, &verdict.message);
     }
 }
 
-fn verdict(sheet: &mut Sheet, digest: &Digest) {
-    let (tone, word, explanation) = digest.verdict();
-    let text = format!("{} ({})", counts(digest.cases()), digest.extent());
-    sheet.headline(&format!("{}:", word.to_uppercase()), &style(tone), &text);
+fn verdict(out: &mut StyledText, view: &RunView) {
+    let (tone, word, explanation) = view.verdict();
+    let text = format!("{} ({})", counts(view.cases()), view.extent());
+    out.headline(&format!("{}:", word.to_uppercase()), &style(tone), &text);
     if let Some(explanation) = explanation {
-        sheet.prose(&[], 0, &PLAIN, explanation);
+        out.prose(&[], 0, &PLAIN, explanation);
     }
 }

@@ -2,7 +2,8 @@
 
 use pvcheck_model::record::{CellId, CellRecord, RunRecord, Shard};
 
-/// A version 1 `run.json` with every outcome. Never edit it: it stands for the files that users keep.
+/// A version 1 `run.json` with every outcome. Never edit it: it stands for the files that users
+/// keep.
 pub const FROZEN: &str = include_str!("run-v1.json");
 
 pub fn frozen() -> RunRecord {

@@ -122,7 +122,8 @@ fn text_from_a_cluster_stays_text() {
         "[...document.querySelectorAll('*')].map((e) => e.tagName + e.getAttributeNames()).join()";
     let browser = opened(&tainted("x"));
     let benign = browser.eval(elements);
-    let hostile = r#"'"></pre></title></script><script>document.title=1</script><img src=x onerror=1><!--&amp;"#;
+    let hostile = "'\"></pre></title></script><script>document.title=1</script><img src=x \
+        onerror=1><!--&amp;";
     show(&browser, &tainted(hostile));
     assert_eq!(browser.eval(elements), benign);
     assert!(browser.visible(".logs pre")[0].starts_with(hostile));

@@ -17,7 +17,7 @@ fn report(run: &RunRecord, out: &Path, screen: Screen) -> std::io::Result<()> {
     reporters.finish()
 }
 
-/// Every file but the ledger, and every empty folder.
+/// Every file but the written, and every empty folder.
 fn listing(folder: &Path) -> Vec<String> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().map(Result::unwrap);
     let leaves = entries.filter(|entry| {
@@ -166,8 +166,8 @@ fn nothing_outside_the_folder_is_removed_written_or_copied() {
     symlink(at("precious"), at("shard/cells/a.c/link")).unwrap();
     symlink(folder.path(), at("out/up")).unwrap();
     let entries = [json!("../precious"), json!(at("precious")), json!("up/precious"), json!("")];
-    let ledger = entries.map(|path| format!("{}\n", json!({"path": path}))).concat();
-    fs::write(at("out/.pvcheck-files"), ledger + "{\"half a li").unwrap();
+    let written = entries.map(|path| format!("{}\n", json!({"path": path}))).concat();
+    fs::write(at("out/.pvcheck-files"), written + "{\"half a li").unwrap();
 
     let out = OutFolder::open(&at("out")).unwrap();
     assert!(out.create_evidence(&cell("a"), "../../../precious").is_err());

@@ -48,11 +48,11 @@ fn a_cause_is_pinned_to_its_line_and_encoded() {
     finding.fix.as_mut().unwrap().snippet = Some("a\r\nb\n".into());
     assert_eq!(
         obeyed(&shown(actions(None), &events(&run))),
-        [
-            "::error file=a%2Cb%3Ac%25.yaml,line=42,title=pvcheck%3A claim-lifecycle [fast]%3A failed::\
-          100%25: a, b%0AWhere: ./a,b:c%25.yaml:42%0AFix: add this rule to Role storage/example-leader\
-          %0Aa%0Ab%0AIn next.kind-1_34: claim-lifecycle [fast]"
-        ]
+        ["::error file=a%2Cb%3Ac%25.yaml,line=42,title=pvcheck%3A claim-lifecycle [fast]%3A \
+             failed::\
+          100%25: a, b%0AWhere: ./a,b:c%25.yaml:42%0AFix: add this rule to Role \
+          storage/example-leader\
+          %0Aa%0Ab%0AIn next.kind-1_34: claim-lifecycle [fast]"]
     );
 }
 

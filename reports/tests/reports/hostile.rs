@@ -92,7 +92,12 @@ fn markup(run: &RunRecord) -> Vec<String> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 32, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 32,
+        rng_seed: RngSeed::Fixed(8),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
     fn in_a_terminal(text in hostile(), width in prop::option::of(60_usize..90)) {
@@ -110,7 +115,7 @@ proptest! {
         let benign = shown(actions(None), &events(&frozen()));
         let shape = |line: &str| {
             let (head, _) = line[2..].split_once("::").unwrap();
-            head.split(',').map(|part| part.split_once('=').unwrap().0.to_owned()).collect::<Vec<_>>()
+            Vec::from_iter(head.split(',').map(|part| part.split_once('=').unwrap().0.to_owned()))
         };
         let shapes = |log| obeyed(log).into_iter().map(shape).collect::<Vec<_>>();
         prop_assert!(is_inert(&hostile));
@@ -121,7 +126,8 @@ proptest! {
     fn in_xml(text in hostile()) {
         let text = Format::Junit.render(&tainted(&text)).unwrap();
         let xml = roxmltree::Document::parse(&text).unwrap();
-        prop_assert_eq!(["testcase", "failure", "error"].map(|tag| all(&xml, tag).len()), [20, 5, 2]);
+        let counts = ["testcase", "failure", "error"].map(|tag| all(&xml, tag).len());
+        prop_assert_eq!(counts, [20, 5, 2]);
         for failure in all(&xml, "failure") {
             prop_assert!(!failure.attribute("message").unwrap().contains('\n'));
         }

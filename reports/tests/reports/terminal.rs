@@ -33,9 +33,11 @@ fn every_outcome_and_change_has_its_own_words() {
         "ERROR kind could not create the cluster",
         "USAGE the driver refused the class",
         "FIX (not verified)",
-        "Since the baseline: 2 new failures, 1 vanished, 1 newly skipped, 2 known failures, 1 fixed",
+        "Since the baseline: 2 new failures, 1 vanished, 1 newly skipped, 2 known \
+         failures, 1 fixed",
         "storage/example-controller is newly granted: get/list secrets [next.kind-1_34]",
-        "storage/example-controller: get/list secrets, watch csinodes.storage.k8s.io [stable.kind-1_34]",
+        "storage/example-controller: get/list secrets, watch csinodes.storage.k8s.io \
+         [stable.kind-1_34]",
     ] {
         assert!(text.contains(expected), "no `{expected}` in:\n{text}");
     }

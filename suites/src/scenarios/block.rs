@@ -1,21 +1,24 @@
 //! A volume with no file system.
 
+use pvcheck_model::stop::Result;
 use pvcheck_model::variant::Capability;
 
 use super::Scenario;
-use crate::bench::{Bench, Claim};
+use crate::context::{CaseContext, Claim};
 use crate::need::Need;
-use crate::stop::Result;
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("block", "One pod reads from a raw block device what another wrote", |bench| {
-        Box::pin(run(bench))
-    })
-    .needs(&[Need::Has(Capability::Block)]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "block",
+    proves: "One pod reads from a raw block device what another wrote",
+    needs: &[Need::Has(Capability::Block)],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let claim = bench.create(Claim { block: true, ..bench.claim("device") }).await?;
-    let data = bench.write_and_unmount(&claim).await?;
-    bench.read(&claim, &data, "what the last pod wrote").await?;
-    Ok(bench.showed("the device kept its data", "a block claim bound"))
+async fn run(case: &CaseContext) -> Result<String> {
+    let claim = case.create(Claim { block: true, ..case.claim("device") }).await?;
+    let data = case.write_and_unmount(&claim).await?;
+    case.read(&claim, &data, "what the last pod wrote").await?;
+    Ok(case.showed("the device kept its data", "a block claim bound"))
 }

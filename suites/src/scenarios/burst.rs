@@ -3,24 +3,29 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use pvcheck_model::object::{Object, ObjectRef};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use pvcheck_model::ensure;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
+use pvcheck_model::stop::Result;
 use pvcheck_model::units::Span;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Scenario, When};
-use crate::bench::{Bench, Claim};
-use crate::cluster::{Fields, Resource};
-use crate::plan::Turn;
-use crate::stop::{Result, ensure};
+use crate::Schedule;
+use crate::context::{CaseContext, Claim};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "burst",
-    "Many claims made at once all bind and are all reclaimed, within the configured limits",
-    |bench| Box::pin(run(bench)),
-)
-.turn(Turn::Alone)
-.when(When::NamedOrBurstConfigured);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "burst",
+    proves: "Many claims made at once all bind and are all reclaimed, within the configured \
+        limits",
+    schedule: Schedule::Alone,
+    when: When::NamedOrBurstConfigured,
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
 const DEFAULT_CLAIMS: u32 = 20;
 const REQUESTS_AT_ONCE: usize = 16;
@@ -29,40 +34,40 @@ const PATIENCE_PER_CLAIM: Duration = Duration::from_millis(500);
 
 // Every claim has a stopwatch of its own, while the deadline and the findings are raced for one
 // claim at a time. That keeps the work linear in the number of claims.
-async fn run(bench: &Bench) -> Result<String> {
-    let settings = &bench.subject.burst;
+async fn run(case: &CaseContext) -> Result<String> {
+    let settings = &case.subject.burst;
     let count = settings.claims.unwrap_or(DEFAULT_CLAIMS).max(1);
-    let claims: Vec<_> = (0..count).map(|index| bench.claim(&format!("claim-{index}"))).collect();
-    let waiter = bench.waiter().extended(PATIENCE_PER_CLAIM * count);
+    let claims: Vec<_> = (0..count).map(|index| case.claim(&format!("claim-{index}"))).collect();
+    let waiter = case.waiter().extended(PATIENCE_PER_CLAIM * count);
     let gate = Semaphore::new(REQUESTS_AT_ONCE);
-    bench.refuse_strangers(&bench.class).await?;
-    bench.open().await?;
+    case.refuse_strangers(&case.class).await?;
+    case.open().await?;
 
-    bench.step(&format!("creating {count} claims of class {}", bench.class.name()));
+    case.step(&format!("creating {count} claims of class {}", case.class.name()));
     let timers: Vec<_> = claims
         .iter()
         .enumerate()
-        .map(|(turn, claim)| time_bind(bench, &gate, claim, turn))
+        .map(|(turn, claim)| time_bind(case, &gate, claim, turn))
         .collect();
     let (binds, volumes) = tokio::try_join!(try_join_all(timers), async {
         let mut volumes = Vec::new();
         for claim in &claims {
-            volumes.push(bench.bound_within(claim, &waiter).await?);
+            volumes.push(case.bound_within(claim, &waiter).await?);
         }
         Ok(volumes)
     })?;
-    let binds = Latency::record(bench, "bind", binds);
+    let binds = Latency::record(case, "bind", binds);
 
-    bench.step(&format!("deleting {count} claims"));
+    case.step(&format!("deleting {count} claims"));
     let pairs = || claims.iter().zip(&volumes);
-    let timers: Vec<_> = pairs().map(|(claim, it)| time_delete(bench, &gate, claim, it)).collect();
+    let timers: Vec<_> = pairs().map(|(claim, it)| time_delete(case, &gate, claim, it)).collect();
     let (deletes, ()) = tokio::try_join!(try_join_all(timers), async {
         for (claim, volume) in claims.iter().zip(&volumes) {
-            bench.reclaimed(claim, volume, &waiter).await?;
+            case.reclaimed(claim, volume, &waiter).await?;
         }
         Ok(())
     })?;
-    let deletes = Latency::record(bench, "delete", deletes);
+    let deletes = Latency::record(case, "delete", deletes);
 
     binds.check(settings.max_bind_p95)?;
     deletes.check(settings.max_delete_p95)?;
@@ -70,47 +75,45 @@ async fn run(bench: &Bench) -> Result<String> {
 }
 
 async fn time_bind(
-    bench: &Bench,
+    case: &CaseContext,
     gate: &Semaphore,
     claim: &Claim,
     turn: usize,
 ) -> Result<Duration> {
     let pass = gate.acquire().await;
     let began = Instant::now();
-    bench.create_placed(claim, claim.spec(), turn).await?;
+    case.create_placed(claim, claim.spec(), turn).await?;
     drop(pass);
-    let is_bound = |now: Option<&Object>| now.is_some_and(|claim| claim.phase() == "Bound");
-    moment(bench, &Resource::CLAIMS, &claim.at, &is_bound).await;
+    until(case, &claim.at, |now| now.is_some_and(PersistentVolumeClaim::is_bound)).await;
     Ok(began.elapsed())
 }
 
 async fn time_delete(
-    bench: &Bench,
+    case: &CaseContext,
     gate: &Semaphore,
     claim: &Claim,
-    volume: &Object,
+    volume: &PersistentVolume,
 ) -> Result<Duration> {
     let pass = gate.acquire().await;
     let began = Instant::now();
-    bench.ledger.delete(&claim.at).await?;
+    case.cleanup.delete(&claim.at).await?;
     drop(pass);
-    let is_reclaimed = |now: Option<&Object>| {
+    let is_reclaimed = |now: Option<&PersistentVolume>| {
         now.is_none_or(|volume| claim.class.retains() && volume.phase() == "Released")
     };
-    moment(bench, &Resource::VOLUMES, &volume.reference(), &is_reclaimed).await;
+    until(case, &volume.reference(), is_reclaimed).await;
     Ok(began.elapsed())
 }
 
 /// Returns when `holds`. It has no deadline, so it must run beside a wait that has one.
-async fn moment(
-    bench: &Bench,
-    resource: &Resource,
+async fn until<K: KnownKind>(
+    case: &CaseContext,
     at: &ObjectRef,
-    holds: &(dyn Fn(Option<&Object>) -> bool + Sync),
+    holds: impl Fn(Option<&K>) -> bool,
 ) {
-    let watches = &bench.waiter().watches;
-    let (store, mut bell) = (watches.store(resource), watches.bell(at));
-    while !holds(store.get(at).as_deref()) && bell.changed().await.is_ok() {}
+    let watches = &case.waiter().watches;
+    let (store, mut changes) = (watches.store(), watches.subscribe(at));
+    while !holds(store.get(at).as_deref()) && changes.changed().await.is_ok() {}
 }
 
 /// The times that one step took, shortest first. There is at least one.
@@ -120,8 +123,8 @@ struct Latency {
 }
 
 impl Latency {
-    fn record(bench: &Bench, step: &'static str, mut times: Vec<Duration>) -> Self {
-        times.iter().for_each(|&time| bench.measure(step, time));
+    fn record(case: &CaseContext, step: &'static str, mut times: Vec<Duration>) -> Self {
+        times.iter().for_each(|&time| case.measure(step, time));
         times.sort();
         Self { step, times }
     }

@@ -1,36 +1,38 @@
 //! A claim as the source of another.
 
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::Result;
 use pvcheck_model::variant::Capability;
 
 use super::Scenario;
-use crate::bench::{Bench, Claim, Data};
-use crate::cluster::Fields;
+use crate::context::{CaseContext, Claim, Data};
 use crate::need::Need;
-use crate::stop::Result;
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "clone",
-    "A clone holds its source's data, and writing to it leaves the source alone",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[Need::Has(Capability::Clone)]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "clone",
+    proves: "A clone holds its source's data, and writing to it leaves the source alone",
+    needs: &[Need::Has(Capability::Clone)],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let source = bench.create(bench.claim("source")).await?;
-    let data = bench.write_and_unmount(&source).await?;
-    let volume = bench.bound(&source).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let source = case.create(case.claim("source")).await?;
+    let data = case.write_and_unmount(&source).await?;
+    let volume = case.bound(&source).await?;
     // Some drivers clone only a volume that is not attached.
-    bench.detached(&volume).await?;
+    case.detached(&volume).await?;
 
-    let size = volume.size("/spec/capacity/storage");
-    let clone = Claim { source: Some(source.at.clone()), size, ..bench.claim("clone") };
-    let clone = bench.create(clone).await?;
-    if bench.mountable(&clone).await? {
-        bench.step("reading claim clone, and overwriting it");
-        let report = bench.run(&bench.probe(&clone).get().put(&Data::random())).await?;
+    let size = volume.capacity();
+    let clone = Claim { source: Some(source.at.clone()), size, ..case.claim("clone") };
+    let clone = case.create(clone).await?;
+    if case.mountable(&clone).await? {
+        case.step("reading claim clone, and overwriting it");
+        let report = case.run(&case.probe(&clone).get().put(&Data::random())).await?;
         data.check(&report, &clone, "its source's data")?;
-        bench.read(&source, &data, "its own data after its clone was overwritten").await?;
+        case.read(&source, &data, "its own data after its clone was overwritten").await?;
     }
-    bench.delete(&clone).await?;
-    Ok(bench.showed("the clone held its source's data, apart from it", "the clone bound"))
+    case.delete(&clone).await?;
+    Ok(case.showed("the clone held its source's data, apart from it", "the clone bound"))
 }

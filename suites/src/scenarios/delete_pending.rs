@@ -1,29 +1,33 @@
 //! Deleting a claim while its volume is being made.
 
+use pvcheck_model::stop::Result;
+
 use super::Scenario;
-use crate::bench::Bench;
+use crate::context::CaseContext;
 use crate::need::Need;
-use crate::stop::Result;
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "delete-pending",
-    "A claim that is deleted while it is being provisioned leaves no PersistentVolume behind",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[Need::DeletingClass]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "delete-pending",
+    proves: "A claim that is deleted while it is being provisioned leaves no PersistentVolume \
+        behind",
+    needs: &[Need::DeletingClass],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let doomed = bench.request(bench.claim("doomed")).await?;
-    if !bench.taken_up(&doomed).await? {
-        bench.skip_check("deletion in mid-flight: the claim was bound before it could be deleted");
+async fn run(case: &CaseContext) -> Result<String> {
+    let doomed = case.request(case.claim("doomed")).await?;
+    if !case.taken_up(&doomed).await? {
+        case.skip_check("deletion in mid-flight: the claim was bound before it could be deleted");
     }
-    bench.step("deleting claim doomed");
-    bench.stop_users(&doomed).await?;
-    bench.ledger.delete(&doomed.at).await?;
+    case.step("deleting claim doomed");
+    case.stop_users(&doomed).await?;
+    case.cleanup.delete(&doomed.at).await?;
 
     // By the time that a later claim has come and gone, the first one's volume has turned up.
-    let later = bench.request(bench.claim("later")).await?;
-    bench.delete(&later).await?;
-    bench.leave_nothing().await?;
+    let later = case.request(case.claim("later")).await?;
+    case.delete(&later).await?;
+    case.leave_nothing().await?;
     Ok("no volume was left behind".into())
 }

@@ -1,33 +1,36 @@
 //! Growing a volume that no pod uses.
 
+use pvcheck_model::stop::Result;
 use pvcheck_model::variant::Capability;
 
 use super::Scenario;
-use crate::bench::{Bench, Data};
+use crate::context::{CaseContext, Data};
 use crate::need::Need;
-use crate::stop::Result;
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("expand-offline", "An unused volume grows, and keeps its data", |bench| {
-        Box::pin(run(bench))
-    })
-    .needs(&[Need::Has(Capability::Expansion)]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "expand-offline",
+    proves: "An unused volume grows, and keeps its data",
+    needs: &[Need::Has(Capability::Expansion)],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let claim = bench.create(bench.claim("data")).await?;
-    if !bench.mountable(&claim).await? {
-        let growth = bench.grow(&claim, &*bench.bound(&claim).await?).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let claim = case.create(case.claim("data")).await?;
+    if !case.mountable(&claim).await? {
+        let growth = case.grow(&claim, &*case.bound(&claim).await?).await?;
         return Ok(format!("the controller grew the volume to {}", growth.to));
     }
     let data = Data::random();
-    let before = bench.run(&bench.probe(&claim).put(&data).room().settling()).await?;
-    let volume = bench.bound(&claim).await?;
-    bench.detached(&volume).await?;
+    let before = case.run(&case.probe(&claim).put(&data).room().settling()).await?;
+    let volume = case.bound(&claim).await?;
+    case.detached(&volume).await?;
 
-    let growth = bench.grow(&claim, &volume).await?;
-    let after = bench.run(&bench.probe(&claim).get().room()).await?;
+    let growth = case.grow(&claim, &volume).await?;
+    let after = case.run(&case.probe(&claim).get().room()).await?;
     data.check(&after, &claim, "what was written before it grew")?;
-    bench.grown(&claim, growth).await?;
-    growth.check_room(bench, &before, &after)?;
+    case.grown(&claim, growth).await?;
+    growth.check_room(case, &before, &after)?;
     Ok(format!("grew from {} to {} with its data", growth.from, growth.to))
 }

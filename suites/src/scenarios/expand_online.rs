@@ -1,35 +1,38 @@
 //! Growing a volume under a running pod.
 
+use k8s_openapi::api::core::v1::Pod;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::Result;
 use pvcheck_model::variant::Capability;
 use serde_json::json;
 
 use super::Scenario;
-use crate::bench::Bench;
-use crate::cluster::Resource;
+use crate::context::CaseContext;
 use crate::need::{MOUNT, Need};
-use crate::stop::Result;
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "expand-online",
-    "A volume grows while a pod uses it, and keeps its data",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[Need::Has(Capability::Expansion), Need::Has(Capability::OnlineExpansion), MOUNT]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "expand-online",
+    proves: "A volume grows while a pod uses it, and keeps its data",
+    needs: &[Need::Has(Capability::Expansion), Need::Has(Capability::OnlineExpansion), MOUNT],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let claim = bench.create(bench.claim("data")).await?;
-    let (data, holder) = bench.hold(&claim).await?;
-    let growth = bench.grow(&claim, &*bench.bound(&claim).await?).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let claim = case.create(case.claim("data")).await?;
+    let (data, holder) = case.hold(&claim).await?;
+    let growth = case.grow(&claim, &*case.bound(&claim).await?).await?;
     // The kubelet looks at a pod's volumes when the pod changes, and otherwise once a minute.
     let touch = json!({"metadata": {"annotations": {"pvcheck.io/size": growth.to}}});
-    bench.api().patch(&Resource::PODS, &holder.pod.reference(), touch).await?;
-    bench.grown(&claim, growth).await?;
+    case.client().patch::<Pod>(&holder.pod.reference(), touch).await?;
+    case.grown(&claim, growth).await?;
 
-    let mut reader = bench.probe(&claim).get().room();
+    let mut reader = case.probe(&claim).get().room();
     reader.node = Some(holder.node().to_owned());
-    bench.ledger.delete(&holder.pod.reference()).await?;
-    let after = bench.run(&reader).await?;
+    case.cleanup.delete(&holder.pod.reference()).await?;
+    let after = case.run(&reader).await?;
     data.check(&after, &claim, "what was written before it grew")?;
-    growth.check_room(bench, &holder, &after)?;
+    growth.check_room(case, &holder, &after)?;
     Ok(format!("grew from {} to {} while mounted", growth.from, growth.to))
 }

@@ -1,28 +1,30 @@
 //! A class that forbids expansion. The API server does the refusing, so this is opt-in.
 
-use serde_json::json;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::{Result, Stop};
 
 use super::{Scenario, When};
-use crate::bench::{Bench, Claim, Growth};
-use crate::stop::{Result, Stop};
-use crate::subject::Class;
+use crate::context::{CaseContext, Claim, Growth};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("expand-refused", "A claim cannot grow when its class forbids it", |bench| {
-        Box::pin(run(bench))
-    })
-    .when(When::Named);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "expand-refused",
+    proves: "A claim cannot grow when its class forbids it",
+    when: When::Named,
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let class = match &bench.class {
+async fn run(case: &CaseContext) -> Result<String> {
+    let class = match &case.class {
         class if class.allows_expansion() => {
-            Class(bench.copy_class(&class.0, "allowVolumeExpansion", json!(false)).await?)
+            case.copy_class(&**class, |copy| copy.allow_volume_expansion = Some(false)).await?
         }
         class => class.clone(),
     };
-    let claim = bench.request(Claim { class, ..bench.claim("fixed") }).await?;
-    let growth = Growth::of(&*bench.bound(&claim).await?);
-    match bench.ask_to_grow(&claim, growth).await {
+    let claim = case.request(Claim { class, ..case.claim("fixed") }).await?;
+    let growth = Growth::of(&*case.bound(&claim).await?);
+    match case.ask_to_grow(&claim, growth).await {
         Err(refusal) if refusal.code == Some(403) && refusal.cause.contains("resize") => {
             Ok(format!("the request to grow to {} was refused", growth.to))
         }

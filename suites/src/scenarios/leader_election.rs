@@ -4,52 +4,64 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use pvcheck_kube::{Goal, Progress, trigger};
+use pvcheck_model::ensure;
 use pvcheck_model::evidence::AuditRecord;
-use pvcheck_model::object::{Object, ObjectRef};
+use pvcheck_model::k8s::Untyped;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
+use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Scenario;
-use crate::bench::{Bench, Lock, Writer, provisioning_pod};
-use crate::cluster::Fields;
+use crate::Schedule;
+use crate::context::{CaseContext, Lock, Writer, provisioning_pod};
 use crate::need::Need;
-use crate::plan::Turn;
-use crate::stop::{Result, Stop, ensure};
-use crate::wait::{Goal, Look, trigger};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new("leader-election", "One pod holds the lock; when it is killed another takes over and binds a claim made in the gap", |bench| Box::pin(run(bench))).needs(&[Need::Has(Capability::LeaderElection), Need::Disruption]).turn(Turn::Alone);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "leader-election",
+    proves: "One pod holds the lock; when it is killed another takes over and binds a claim made \
+        in the gap",
+    needs: &[Need::Has(Capability::LeaderElection), Need::Disruption],
+    schedule: Schedule::Alone,
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
 /// A creation time is cut to the second, and may come from another API server's clock.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(3);
 
 type Audit = watch::Receiver<Vec<AuditRecord>>;
 
-async fn run(bench: &Bench) -> Result<String> {
-    let served = bench.served_claim().await?;
-    let lock = bench.find_lock().await?.ok_or_else(|| no_lock(bench))?;
-    let audit = bench.waiter().witness.lock_writes();
-    let leader = leader(bench, &lock, audit.as_ref(), &served).await?;
-    let replicas = replicas(bench, &leader)?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let served = case.served_claim().await?;
+    let lock = case.find_lock().await?.ok_or_else(|| no_lock(case))?;
+    let audit = case.evidence().lock_writes();
+    let leader = leader(case, &lock, audit.as_ref(), &served).await?;
+    let replicas = replicas(case, &leader).await?;
 
-    bench.kill(&leader).await?;
+    case.kill(&leader).await?;
     let gap = Instant::now();
-    let claim = bench.request(bench.claim("gap")).await?;
-    bench.step(&format!("waiting for another pod to take {}", lock.at));
+    let claim = case.request(case.claim("gap")).await?;
+    case.step(&format!("waiting for another pod to take {}", lock.at));
     let successor = match &audit {
-        Some(audit) => Some(audited_takeover(bench, &lock, audit, &leader).await?),
-        None => watched_takeover(bench, &lock).await.map(|()| None)?,
+        Some(audit) => Some(audited_takeover(case, &lock, audit, &leader).await?),
+        None => watched_takeover(case, &lock).await.map(|()| None)?,
     };
     let failover = gap.elapsed();
-    bench.measure("failover", failover);
-    let volume = bench.bound(&claim).await?;
-    bench.measure("gap-to-bound", gap.elapsed());
+    case.measure("failover", failover);
+    let volume = case.bound(&claim).await?;
+    case.measure("gap-to-bound", gap.elapsed());
 
     if let (Some(audit), Some(successor)) = (&audit, &successor) {
         check_single_leader(&lock, &lock.writers(&audit.borrow()))?;
         // A lock from config need not be the one that guards provisioning.
-        if bench.subject.lock.is_none() {
+        if case.subject.lock.is_none() {
             check_led(&volume, &lock, successor)?;
         }
     }
@@ -63,11 +75,11 @@ async fn run(bench: &Bench) -> Result<String> {
     ))
 }
 
-fn no_lock(bench: &Bench) -> Stop {
-    let lack = format!("no lock is named after {}", bench.class.provisioner());
-    match &bench.subject.lock {
+fn no_lock(case: &CaseContext) -> Stop {
+    let lack = format!("no lock is named after {}", case.class.provisioner);
+    match &case.subject.lock {
         Some(name) => Stop::failed(format!("the lock that config names, {name}, does not exist")),
-        None if bench.subject.demands(Capability::LeaderElection) => {
+        None if case.subject.demands(Capability::LeaderElection) => {
             Stop::failed(format!("config demands the `leaderElection` capability, but {lack}"))
         }
         None => Stop::skipped(lack),
@@ -76,21 +88,22 @@ fn no_lock(bench: &Bench) -> Stop {
 
 /// The pod that holds the lock. It is never a pod that is not the variant's.
 async fn leader(
-    bench: &Bench,
+    case: &CaseContext,
     lock: &Lock,
     audit: Option<&Audit>,
     served: &ObjectRef,
-) -> Result<Arc<Object>> {
-    let waiter = bench.waiter();
-    let found = match audit {
-        Some(audit) => sole_writer(bench, lock, audit).await?.pod(&waiter.witness.pods()),
+) -> Result<Arc<Pod>> {
+    let waiter = case.waiter();
+    let writer = match audit {
+        Some(audit) => Some(sole_writer(case, lock, audit).await?),
         None => {
-            bench.skip_check("that only one pod renews the lock: there is no audit log");
+            case.skip_check("that only one pod renews the lock: there is no audit log");
             None
         }
     };
-    let pods = waiter.witness.pods();
-    found
+    let pods = case.evidence().pods().await;
+    writer
+        .and_then(|writer| writer.pod(&pods))
         .or_else(|| lock.named_pod(&pods))
         .or_else(|| provisioning_pod(&waiter.watches.events_about(served), &pods))
         .ok_or_else(|| {
@@ -103,10 +116,10 @@ async fn leader(
 }
 
 /// Watches one whole renewal with every replica running, which is time for a rival to show itself.
-async fn sole_writer(bench: &Bench, lock: &Lock, audit: &Audit) -> Result<Writer> {
-    bench.step(&format!("watching {} being renewed", lock.at));
-    let since = bench.lab_opened();
-    await_writer(bench, lock, audit, "to be renewed", &|writers| {
+async fn sole_writer(case: &CaseContext, lock: &Lock, audit: &Audit) -> Result<Writer> {
+    case.step(&format!("watching {} being renewed", lock.at));
+    let since = case.suite_started();
+    await_writer(case, lock, audit, "to be renewed", &|writers| {
         let last = writers.last()?;
         let earlier = |writer: &Writer| {
             writer.id == last.id && writer.time >= since && writer.time < last.time
@@ -118,14 +131,14 @@ async fn sole_writer(bench: &Bench, lock: &Lock, audit: &Audit) -> Result<Writer
 
 /// A successor may have its predecessor's holder name, so takeover is judged by who writes.
 async fn audited_takeover(
-    bench: &Bench,
+    case: &CaseContext,
     lock: &Lock,
     audit: &Audit,
-    leader: &Arc<Object>,
+    leader: &Arc<Pod>,
 ) -> Result<Writer> {
     let by_leader = |writer: &Writer| writer.pod(std::slice::from_ref(leader)).is_some();
     let stopped = Timestamp::now();
-    await_writer(bench, lock, audit, "to be taken over", &|writers| {
+    await_writer(case, lock, audit, "to be taken over", &|writers| {
         // Where tokens name no pod, a successor on the host's network has the same address.
         let reign = writers.iter().rposition(|writer| {
             by_leader(writer) && (writer.id == leader.uid() || writer.time <= stopped)
@@ -136,42 +149,42 @@ async fn audited_takeover(
 }
 
 async fn await_writer(
-    bench: &Bench,
+    case: &CaseContext,
     lock: &Lock,
     audit: &Audit,
     outcome: &str,
     find: &(dyn Fn(&[Writer]) -> Option<Writer> + Sync),
 ) -> Result<Writer> {
     let mut found = None;
-    let mut look = || {
+    let mut check = || {
         let writers = lock.writers(&audit.borrow());
         found = find(&writers);
         match (check_single_leader(lock, &writers), &found, writers.last()) {
-            (Err(stop), ..) => Look::Hopeless(stop),
-            (_, Some(_), _) => Look::Met,
-            (_, None, Some(last)) => Look::Unmet(format!("{} last wrote to it", last.name)),
-            (_, None, None) => Look::Unmet("no pod has written to it".into()),
+            (Err(stop), ..) => Progress::Failed(stop),
+            (_, Some(_), _) => Progress::Done,
+            (_, None, Some(last)) => Progress::Pending(format!("{} last wrote to it", last.name)),
+            (_, None, None) => Progress::Pending("no pod has written to it".into()),
         }
     };
     let goal = Goal::new(Stage::Lock, &lock.at, outcome);
     let triggers = vec![trigger(audit.clone())];
-    bench.waiter().extended(expiry(lock)).until(&[], triggers, goal, &mut look).await?;
+    case.waiter().extended(expiry(lock)).until(&[], triggers, goal, &mut check).await?;
     found.ok_or_else(|| Stop::error("a wait for a lock ended without a writer"))
 }
 
 /// With the old leader stopped, whoever renews the lock is another pod, whatever its name.
-async fn watched_takeover(bench: &Bench, lock: &Lock) -> Result<()> {
-    let read = |object: Option<&Object>| Lock::read(&lock.resource, object?);
-    let at_stop = read(bench.api().get(&lock.resource, &lock.at).await?.as_ref());
-    let condition = |now: Option<&Object>| match read(now) {
-        Some(now) if now.holder.is_empty() => Look::Unmet("nobody holds it".into()),
+async fn watched_takeover(case: &CaseContext, lock: &Lock) -> Result<()> {
+    let read = |object: Option<&Untyped>| Lock::read(&lock.resource, object?);
+    let at_stop = read(case.client().get_untyped(&lock.resource, &lock.at).await?.as_ref());
+    let condition = |now: Option<&Untyped>| match read(now) {
+        Some(now) if now.holder.is_empty() => Progress::Pending("nobody holds it".into()),
         Some(now) if at_stop.as_ref().is_some_and(|then| then.renewed == now.renewed) => {
-            Look::Unmet(format!("{} last renewed it at {}", now.holder, now.renewed))
+            Progress::Pending(format!("{} last renewed it at {}", now.holder, now.renewed))
         }
-        Some(_) => Look::Met,
-        None => Look::absent(),
+        Some(_) => Progress::Done,
+        None => Progress::absent(),
     };
-    let waiter = bench.waiter().extended(expiry(lock));
+    let waiter = case.waiter().extended(expiry(lock));
     let store = waiter.watches.single(&lock.resource, &lock.at);
     let goal = Goal::new(Stage::Lock, &lock.at, "to be taken over");
     waiter.object_in(&store, goal, &condition).await.map(drop)
@@ -192,10 +205,10 @@ fn check_single_leader(lock: &Lock, writers: &[Writer]) -> Result<()> {
     })
 }
 
-fn check_led(volume: &Object, lock: &Lock, successor: &Writer) -> Result<()> {
-    let made = volume.field("/metadata/creationTimestamp").parse::<Timestamp>();
+fn check_led(volume: &PersistentVolume, lock: &Lock, successor: &Writer) -> Result<()> {
+    let made = volume.metadata.creation_timestamp.as_ref();
     ensure!(
-        made.ok().is_none_or(|made| successor.time.duration_since(made) < CLOCK_SLACK),
+        made.is_none_or(|made| successor.time.duration_since(made.0) < CLOCK_SLACK),
         "{} was provisioned while no live pod held {}",
         volume.reference(),
         lock.at
@@ -204,14 +217,13 @@ fn check_led(volume: &Object, lock: &Lock, successor: &Writer) -> Result<()> {
 }
 
 /// How many pods the leader's controller runs. The workload is never scaled to make more.
-fn replicas(bench: &Bench, leader: &Object) -> Result<usize> {
-    const OWNER: &str = "/metadata/ownerReferences/0/uid";
-    let Some(owner) = leader.text(OWNER) else {
+async fn replicas(case: &CaseContext, leader: &Pod) -> Result<usize> {
+    let Some(owner) = leader.owners().first() else {
         let at = leader.reference();
         return Err(Stop::skipped(format!(
             "{at} has no controller to replace it once it is killed"
         )));
     };
-    let pods = bench.waiter().witness.pods();
-    Ok(pods.iter().filter(|pod| pod.field(OWNER) == owner && !pod.is_terminating()).count())
+    let pods = case.evidence().pods().await;
+    Ok(pods.iter().filter(|pod| pod.owners().contains(owner) && !pod.is_terminating()).count())
 }

@@ -30,13 +30,13 @@ mod upgrade;
 mod wait_for_consumer;
 
 use futures::future::BoxFuture;
+use pvcheck_model::stop::{Result, Stop};
 
-use crate::bench::Bench;
+use crate::context::CaseContext;
 use crate::need::Need;
-use crate::plan::Turn;
-use crate::stop::Result;
 
-pub(crate) const SCENARIOS: &[Scenario] = &[
+/// The built-in storage scenarios, in the order of the reports.
+pub const SCENARIOS: &[Scenario] = &[
     claim_lifecycle::SCENARIO,
     snapshot_restore::SCENARIO,
     leader_election::SCENARIO,
@@ -67,17 +67,41 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     burst::SCENARIO,
 ];
 
-/// A scenario's body. It returns what its pass showed, in one line.
-pub(crate) type Run = for<'a> fn(&'a Bench) -> BoxFuture<'a, Result<String>>;
-
-pub(crate) struct Scenario {
+/// A built-in scenario.
+pub struct Scenario {
+    /// Its name.
     pub name: &'static str,
+    /// What a pass shows.
     pub proves: &'static str,
-    pub needs: &'static [Need],
-    pub classes: Classes,
-    pub turn: Turn,
-    pub when: When,
-    pub run: Run,
+    /// When it runs.
+    pub schedule: Schedule,
+    pub(crate) needs: &'static [Need],
+    pub(crate) classes: Classes,
+    pub(crate) when: When,
+    pub(crate) body: Body,
+}
+
+/// The steps of a case. They return what their pass showed, in one line.
+#[derive(Clone, Copy)]
+pub(crate) enum Body {
+    Steps(for<'a> fn(&'a CaseContext) -> BoxFuture<'a, Result<String>>),
+    /// The steps before an upgrade, which return the steps after it.
+    Split(for<'a> fn(&'a CaseContext) -> BoxFuture<'a, Result<Continuation>>),
+}
+
+pub(crate) type Continuation =
+    Box<dyn for<'a> FnOnce(&'a CaseContext) -> BoxFuture<'a, Result<String>> + Send + Sync>;
+
+/// When a case runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Schedule {
+    /// It starts on the previous release and ends on the one under test, before any other case.
+    AroundUpgrade,
+    /// It runs beside the other shared cases.
+    Shared,
+    /// It runs by itself after the shared cases, since it would disturb them or they would disturb
+    /// it.
+    Alone,
 }
 
 /// Which classes a scenario runs on.
@@ -100,24 +124,24 @@ pub(crate) enum When {
 
 impl Scenario {
     /// A scenario of the default suite that needs nothing and disturbs no other.
-    const fn new(name: &'static str, proves: &'static str, run: Run) -> Self {
-        let classes = Classes::OnePerProvisioner;
-        Self { name, proves, needs: &[], classes, turn: Turn::Shared, when: When::Always, run }
+    const DEFAULT: Self = Self {
+        name: "",
+        proves: "",
+        schedule: Schedule::Shared,
+        needs: &[],
+        classes: Classes::OnePerProvisioner,
+        when: When::Always,
+        body: Body::Steps(|_| Box::pin(async { Err(Stop::error("this scenario has no `body`")) })),
+    };
+
+    /// Whether it runs only when it is asked for.
+    pub fn is_opt_in(&self) -> bool {
+        matches!(self.when, When::Named | When::NamedOrBurstConfigured)
     }
 
-    const fn needs(self, needs: &'static [Need]) -> Self {
-        Self { needs, ..self }
-    }
-
-    const fn on(self, classes: Classes) -> Self {
-        Self { classes, ..self }
-    }
-
-    const fn turn(self, turn: Turn) -> Self {
-        Self { turn, ..self }
-    }
-
-    const fn when(self, when: When) -> Self {
-        Self { when, ..self }
+    /// What it is skipped without, as the docs list it.
+    pub fn describe_needs(&self) -> String {
+        let csi = (self.when == When::NamedOrCsi).then(|| format!("{} unless named", Need::Csi));
+        self.needs.iter().map(Need::to_string).chain(csi).collect::<Vec<_>>().join(", ")
     }
 }

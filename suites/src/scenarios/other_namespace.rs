@@ -1,22 +1,27 @@
 //! Claims of one name in two namespaces, neither of them the provisioner's.
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::Result;
+
 use super::Scenario;
-use crate::bench::{Bench, Claim};
-use crate::cluster::Resource;
-use crate::stop::Result;
+use crate::context::{CaseContext, Claim};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "other-namespace",
-    "Claims of one name in two namespaces, neither the provisioner's, get separate volumes",
-    |bench| Box::pin(run(bench)),
-);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "other-namespace",
+    proves: "Claims of one name in two namespaces, neither the provisioner's, get separate \
+        volumes",
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let here = bench.request(bench.claim("data")).await?;
-    let at = Resource::CLAIMS.at(&bench.another_namespace().await?, "data");
-    let there = bench.request(Claim { at, ..here.clone() }).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let here = case.request(case.claim("data")).await?;
+    let at = PersistentVolumeClaim::at(&case.another_namespace().await?, "data");
+    let there = case.request(Claim { at, ..here.clone() }).await?;
     // The second write fails if it finds the data of the first.
-    bench.write(&here).await?;
-    bench.write(&there).await?;
-    Ok(bench.showed("neither claim saw the other's data", "both claims bound"))
+    case.write(&here).await?;
+    case.write(&there).await?;
+    Ok(case.showed("neither claim saw the other's data", "both claims bound"))
 }

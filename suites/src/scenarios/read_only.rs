@@ -1,26 +1,31 @@
 //! A claim that a pod mounts read-only.
 
+use pvcheck_model::ensure;
+use pvcheck_model::stop::Result;
+
 use super::{Scenario, When};
-use crate::bench::Bench;
+use crate::context::CaseContext;
 use crate::need::MOUNT;
-use crate::stop::{Result, ensure};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("read-only", "A read-only mount shows the data and refuses writes", |bench| {
-        Box::pin(run(bench))
-    })
-    .needs(&[MOUNT])
-    .when(When::NamedOrCsi);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "read-only",
+    proves: "A read-only mount shows the data and refuses writes",
+    needs: &[MOUNT],
+    when: When::NamedOrCsi,
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let claim = bench.create(bench.claim("data")).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let claim = case.create(case.claim("data")).await?;
     // A volume that is still staged for writing may not be mountable read-only.
-    let data = bench.write_and_unmount(&claim).await?;
+    let data = case.write_and_unmount(&claim).await?;
 
-    bench.step("mounting claim data read-only");
-    let mut probe = bench.probe(&claim).get().writable();
+    case.step("mounting claim data read-only");
+    let mut probe = case.probe(&claim).get().writable();
     probe.read_only = true;
-    let report = bench.run(&probe).await?;
+    let report = case.run(&probe).await?;
     data.check(&report, &claim, "its data when it is mounted read-only")?;
     ensure!(report.get("writable") == "no", "a pod wrote to a volume that it mounted read-only");
     Ok("the data was readable, and a write was refused".into())

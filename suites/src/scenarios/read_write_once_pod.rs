@@ -1,45 +1,47 @@
 //! A claim for one pod at a time.
 
-use pvcheck_model::object::Object;
+use k8s_openapi::api::core::v1::Pod;
+use pvcheck_kube::{Goal, Progress};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 
 use super::Scenario;
-use crate::bench::{AccessMode, Bench, Claim};
-use crate::cluster::Resource;
+use crate::context::{AccessMode, CaseContext, Claim};
 use crate::need::{MOUNT, Need};
-use crate::stop::{Result, Stop};
-use crate::wait::{Goal, Look};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "read-write-once-pod",
-    "A ReadWriteOncePod claim keeps a second pod out until the first has gone",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[Need::Has(Capability::ReadWriteOncePod), MOUNT]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "read-write-once-pod",
+    proves: "A ReadWriteOncePod claim keeps a second pod out until the first has gone",
+    needs: &[Need::Has(Capability::ReadWriteOncePod), MOUNT],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let claim = Claim { access: AccessMode::ReadWriteOncePod, ..bench.claim("data") };
-    let claim = bench.create(claim).await?;
-    let (data, first) = bench.hold(&claim).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let claim = Claim { access: AccessMode::ReadWriteOncePod, ..case.claim("data") };
+    let claim = case.create(claim).await?;
+    let (data, first) = case.hold(&claim).await?;
 
-    bench.step("starting a second pod, which must wait");
-    let probe = bench.probe(&claim).get();
-    let second = bench.start(&probe).await?;
+    case.step("starting a second pod, which must wait");
+    let probe = case.probe(&claim).get();
+    let second = case.start(&probe).await?;
     let goal = Goal::new(Stage::Other, &second, "to be kept off the nodes");
-    bench.await_object(&Resource::PODS, goal, &kept_out).await?;
+    case.waiter().object(goal, &kept_out).await?;
 
-    bench.ledger.delete(&first.pod.reference()).await?;
-    match bench.report(&probe, &second).await? {
+    case.cleanup.delete(&first.pod.reference()).await?;
+    match case.report(&probe, &second).await? {
         Some(report) => data.check(&report, &claim, "what the first pod wrote")?,
         None => return Err(Stop::failed("the second pod may not read what the first wrote")),
     }
     Ok("a second pod waited for the first, and then read its data".into())
 }
 
-fn kept_out(pod: &Object) -> Look {
-    match pod.text("/spec/nodeName") {
-        Some(_) => Look::Hopeless(Stop::failed("two pods were given a ReadWriteOncePod claim")),
-        None => Look::when(Some(pod), |pod| pod.condition("PodScheduled").is_some()),
+fn kept_out(pod: &Pod) -> Progress {
+    match pod.node_name() {
+        "" => Progress::when(pod.condition("PodScheduled").is_some(), pod),
+        _ => Progress::Failed(Stop::failed("two pods were given a ReadWriteOncePod claim")),
     }
 }

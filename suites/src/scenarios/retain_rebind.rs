@@ -1,53 +1,52 @@
 //! A retained volume outlives its claim, and serves another.
 
+use k8s_openapi::api::core::v1::PersistentVolume;
+use pvcheck_kube::{Goal, Progress};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::Result;
 use pvcheck_model::wait::Stage;
 use serde_json::json;
 
 use super::Scenario;
-use crate::bench::{Bench, Claim};
-use crate::cluster::{Fields, Resource};
-use crate::stop::Result;
-use crate::subject::Class;
-use crate::wait::{Goal, Look};
+use crate::context::{CaseContext, Claim};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "retain-rebind",
-    "A Retain volume stays Released after its claim, and a new claim binds it and finds its data",
-    |bench| Box::pin(run(bench)),
-);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "retain-rebind",
+    proves: "A Retain volume stays Released after its claim, and a new claim binds it and finds \
+        its data",
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    // Outside CSI a provisioner may know its classes by name, so there the volume itself is changed.
-    let class = if bench.subject.is_csi(&bench.class) && !bench.class.retains() {
-        Class(bench.copy_class(&bench.class.0, "reclaimPolicy", json!("Retain")).await?)
+async fn run(case: &CaseContext) -> Result<String> {
+    // Outside CSI a provisioner may know its classes by name, so there the volume itself is
+    // changed.
+    let class = if case.subject.is_csi(&case.class) && !case.class.retains() {
+        case.copy_class(&*case.class, |copy| copy.reclaim_policy = Some("Retain".into())).await?
     } else {
-        bench.class.clone()
+        case.class.clone()
     };
-    let first = bench.create(Claim { class, ..bench.claim("first") }).await?;
-    let data = bench.write_and_unmount(&first).await?;
-    let at = bench.bound(&first).await?.reference();
+    let first = case.create(Claim { class, ..case.claim("first") }).await?;
+    let data = case.write_and_unmount(&first).await?;
+    let at = case.bound(&first).await?.reference();
     if !first.class.retains() {
         let patch = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-        bench.api().patch(&Resource::VOLUMES, &at, patch).await?;
+        case.client().patch::<PersistentVolume>(&at, patch).await?;
     }
     let goal = Goal::new(Stage::Other, &at, "to have the policy Retain");
-    let volume = bench
-        .await_object(&Resource::VOLUMES, goal, &|volume| {
-            Look::when(Some(volume), |it| {
-                it.field("/spec/persistentVolumeReclaimPolicy") == "Retain"
-            })
-        })
-        .await?;
-    bench.step("deleting claim first");
-    bench.ledger.delete(&first.at).await?;
-    bench.reclaimed(&first, &volume, bench.waiter()).await?;
+    let is_retained = |volume: &PersistentVolume| Progress::when(volume.is_retained(), volume);
+    let volume = case.waiter().object(goal, is_retained).await?;
+    case.step("deleting claim first");
+    case.cleanup.delete(&first.at).await?;
+    case.reclaimed(&first, &volume, case.waiter()).await?;
 
     // Reserved by name, so that the volume is never open to a stranger's claim.
     let reserve =
         json!({"spec": {"claimRef": {"name": "second", "uid": null, "resourceVersion": null}}});
-    bench.api().patch(&Resource::VOLUMES, &at, reserve).await?;
-    let second = Claim { class: first.class, volume: Some(at.name), ..bench.claim("second") };
-    let second = bench.create(second).await?;
-    bench.read(&second, &data, "what was written through the first claim").await?;
-    Ok(bench.showed("a second claim found the retained data", "a second claim bound the volume"))
+    case.client().patch::<PersistentVolume>(&at, reserve).await?;
+    let second = Claim { class: first.class, volume: Some(at.name), ..case.claim("second") };
+    let second = case.create(second).await?;
+    case.read(&second, &data, "what was written through the first claim").await?;
+    Ok(case.showed("a second claim found the retained data", "a second claim bound the volume"))
 }

@@ -1,35 +1,38 @@
 //! A claim from a StatefulSet's template.
 
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use pvcheck_kube::Resource;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::wait::Stage;
 use serde_json::json;
 
 use super::{Scenario, When};
-use crate::bench::{Bench, Data, VOLUME_NAME};
-use crate::cluster::{Fields, Resource};
+use crate::context::{CaseContext, Data, VOLUME_NAME};
 use crate::need::MOUNT;
-use crate::stop::{Result, Stop};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "stateful-set",
-    "A StatefulSet's pod finds its data again after a restart",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[MOUNT])
-.when(When::NamedOrCsi);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "stateful-set",
+    proves: "A StatefulSet's pod finds its data again after a restart",
+    needs: &[MOUNT],
+    when: When::NamedOrCsi,
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    bench.refuse_strangers(&bench.class).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    case.refuse_strangers(&case.class).await?;
     let data = Data::random();
     let (pod, claim, probe, first) = loop {
-        bench.step("starting a StatefulSet");
-        let set = Resource::STATEFUL_SETS.at(&bench.namespace, &bench.fresh_name("set"));
-        let pod = Resource::PODS.at(&bench.namespace, &format!("{}-0", set.name));
-        let claim = bench.claim(&format!("{VOLUME_NAME}-{}", pod.name));
+        case.step("starting a StatefulSet");
+        let set = StatefulSet::at(&case.namespace, &case.fresh_name("set"));
+        let pod = Pod::at(&case.namespace, &format!("{}-0", set.name));
+        let claim = case.claim(&format!("{VOLUME_NAME}-{}", pod.name));
         // Each pod reads before it writes, so the second reports what the first left.
-        let probe = bench.probe(&claim).get().put(&data).holding();
-        let mut template = bench.pod_spec(&probe);
-        template["restartPolicy"] = json!("Always");
-        template["volumes"] = json!([]);
+        let probe = case.probe(&claim).get().put(&data).holding();
+        let template = PodSpec { restart_policy: None, volumes: None, ..case.pod_spec(&probe) };
         let labels = json!({"pvcheck.io/set": set.name});
         let spec = json!({
             "serviceName": set.name,
@@ -37,17 +40,18 @@ async fn run(bench: &Bench) -> Result<String> {
             "template": {"metadata": {"labels": labels}, "spec": template},
             "volumeClaimTemplates": [{"metadata": {"name": VOLUME_NAME}, "spec": claim.spec()}],
         });
-        bench.make(&Resource::STATEFUL_SETS, &set, json!({"spec": spec})).await?;
-        if let Some(report) = bench.report(&probe, &pod).await? {
+        case.make::<StatefulSet>(&set, json!({"spec": spec})).await?;
+        if let Some(report) = case.report(&probe, &pod).await? {
             break (pod, claim, probe, report);
         }
     };
 
-    bench.step("restarting its pod");
-    // With some grace the pod stays until its volume is unmounted, and so its successor mounts anew.
-    bench.api().delete(&Resource::PODS, &pod, first.pod.uid(), Some(1)).await?;
-    bench.await_gone(&Resource::PODS, &first.pod, Stage::Other).await?;
-    let second = bench.report(&probe, &pod).await?;
+    case.step("restarting its pod");
+    // With some grace the pod stays until its volume is unmounted, and so its successor mounts
+    // anew.
+    case.client().delete(&Resource::of::<Pod>(), &pod, Some(first.pod.uid()), Some(1)).await?;
+    case.waiter().deleted(Stage::Other, &*first.pod).await?;
+    let second = case.report(&probe, &pod).await?;
     let second =
         second.ok_or_else(|| Stop::failed("the restarted pod may not use its own data"))?;
     data.check(&second, &claim, "what its pod wrote before the restart")?;

@@ -1,27 +1,30 @@
 //! Mounting one folder of a volume.
 
+use pvcheck_model::stop::Result;
+
 use super::{Scenario, When};
-use crate::bench::{Bench, Data};
+use crate::context::{CaseContext, Data};
 use crate::need::MOUNT;
-use crate::stop::Result;
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "sub-path",
-    "What is written through a `subPath` is in that folder of the volume",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[MOUNT])
-.when(When::NamedOrCsi);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "sub-path",
+    proves: "What is written through a `subPath` is in that folder of the volume",
+    needs: &[MOUNT],
+    when: When::NamedOrCsi,
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let claim = bench.create(bench.claim("data")).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let claim = case.create(case.claim("data")).await?;
     let data = Data::random();
-    let mut writer = bench.probe(&claim).put(&data).settling();
+    let mut writer = case.probe(&claim).put(&data).settling();
     writer.sub_path = Some("nested/folder");
-    bench.run(&writer).await?;
+    case.run(&writer).await?;
 
-    let mut reader = bench.probe(&claim);
+    let mut reader = case.probe(&claim);
     reader.folder = "nested/folder/";
-    data.check(&bench.run(&reader.get()).await?, &claim, "what was written through a subPath")?;
+    data.check(&case.run(&reader.get()).await?, &claim, "what was written through a subPath")?;
     Ok("the data was in the subPath's folder".into())
 }

@@ -1,38 +1,51 @@
 //! Volumes from the previous release under the release that is being tested.
 
+use k8s_openapi::api::storage::v1::StorageClass;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::{Result, Stop};
+
 use super::{Classes, Scenario};
-use crate::bench::{Bench, Claim};
-use crate::cluster::Resource;
+use crate::Schedule;
+use crate::context::{CaseContext, Claim, Data};
 use crate::need::Need;
-use crate::plan::Turn;
-use crate::stop::{Result, Stop};
+use crate::scenarios::{Body, Continuation};
 use crate::subject::Class;
 
-pub(super) const SCENARIO: Scenario = Scenario::new("upgrade", "Data written under the previous release survives the upgrade, its volume can be deleted, and new claims bind", |bench| Box::pin(run(bench))).needs(&[Need::PreviousRelease]).on(Classes::One).turn(Turn::First);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "upgrade",
+    proves: "Data written under the previous release survives the upgrade, its volume can be \
+        deleted, and new claims bind",
+    needs: &[Need::PreviousRelease],
+    classes: Classes::One,
+    schedule: Schedule::AroundUpgrade,
+    body: Body::Split(|case| Box::pin(before(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let old = bench.create(bench.claim("old")).await?;
-    let data = bench.write(&old).await?;
+async fn before(case: &CaseContext) -> Result<Continuation> {
+    let old = case.create(case.claim("old")).await?;
+    let data = case.write(&old).await?;
 
-    bench.step("upgrading");
-    bench.waiter().witness.upgrade().await?;
+    case.step("upgrading");
+    Ok(Box::new(move |case| Box::pin(after(case, old, data))))
+}
 
-    let new = bench.request(Claim { class: successor(bench).await?, ..bench.claim("new") }).await?;
-    bench.read(&old, &data, "what was written before the upgrade").await?;
-    bench.bound(&new).await?;
-    tokio::try_join!(bench.delete(&old), bench.delete(&new))?;
-    let kept = bench.showed("the old volume kept its data and was", "the old volume was");
+async fn after(case: &CaseContext, old: Claim, data: Data) -> Result<String> {
+    let new = case.request(Claim { class: successor(case).await?, ..case.claim("new") }).await?;
+    case.read(&old, &data, "what was written before the upgrade").await?;
+    case.bound(&new).await?;
+    tokio::try_join!(case.delete(&old), case.delete(&new))?;
+    let kept = case.showed("the old volume kept its data and was", "the old volume was");
     Ok(format!("{kept} reclaimed, and a new claim bound"))
 }
 
 /// The new release may have changed the class, or put another in its place.
-async fn successor(bench: &Bench) -> Result<Class> {
-    let (name, provisioner) = (bench.class.name(), bench.class.provisioner());
-    let classes = bench.waiter().listed(&Resource::CLASSES).await?.list();
+async fn successor(case: &CaseContext) -> Result<Class> {
+    let (name, provisioner) = (case.class.name(), &case.class.provisioner);
+    let classes = case.waiter().list::<StorageClass>().await?;
     classes
-        .iter()
-        .map(|class| Class((**class).clone()))
-        .filter(|class| class.name() == name || class.provisioner() == provisioner)
+        .into_iter()
+        .filter(|class| class.name() == name || class.provisioner == *provisioner)
         .max_by_key(|class| class.name() == name)
         .ok_or_else(|| Stop::failed(format!("the upgrade left no class of {provisioner}")))
 }

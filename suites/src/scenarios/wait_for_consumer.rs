@@ -1,43 +1,41 @@
 //! The other binding mode, for a variant that ships an Immediate class.
 
-use pvcheck_model::object::Object;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use pvcheck_kube::{Goal, Progress};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::wait::Stage;
-use serde_json::json;
 
 use super::Scenario;
-use crate::bench::{Bench, Claim};
-use crate::cluster::{Fields, Resource};
+use crate::context::{CaseContext, Claim};
 use crate::need::Need;
-use crate::stop::{Result, Stop};
-use crate::subject::Class;
-use crate::wait::{Goal, Look};
+use crate::scenarios::Body;
 
-pub(super) const SCENARIO: Scenario = Scenario::new(
-    "wait-for-consumer",
-    "A WaitForFirstConsumer copy of the class provisions only once a pod needs it",
-    |bench| Box::pin(run(bench)),
-)
-.needs(&[Need::Csi, Need::ImmediateClass]);
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "wait-for-consumer",
+    proves: "A WaitForFirstConsumer copy of the class provisions only once a pod needs it",
+    needs: &[Need::Csi, Need::ImmediateClass],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
 
-async fn run(bench: &Bench) -> Result<String> {
-    let mode = json!("WaitForFirstConsumer");
-    let class = Class(bench.copy_class(&bench.class.0, "volumeBindingMode", mode).await?);
-    let claim = bench.create(Claim { class, ..bench.claim("late") }).await?;
+async fn run(case: &CaseContext) -> Result<String> {
+    let mode = Some("WaitForFirstConsumer".to_owned());
+    let class = case.copy_class(&*case.class, |copy| copy.volume_binding_mode = mode).await?;
+    let claim = case.create(Claim { class, ..case.claim("late") }).await?;
 
-    let is_waiting = |now: &Object| {
-        let events = bench.waiter().watches.events_about(&claim.at);
+    let is_waiting = |now: &PersistentVolumeClaim| {
+        let events = case.waiter().watches.events_about(&claim.at);
         match now.phase() {
             "Bound" => {
-                Look::Hopeless(Stop::failed("claim late was bound before any pod needed it"))
+                Progress::Failed(Stop::failed("claim late was bound before any pod needed it"))
             }
-            _ => Look::when(Some(now), |_| {
-                events.iter().any(|event| event.field("/reason") == "WaitForFirstConsumer")
-            }),
+            _ => Progress::when(events.iter().any(|it| it.reason == "WaitForFirstConsumer"), now),
         }
     };
     let goal = Goal::new(Stage::Other, &claim.at, "to wait for its first consumer");
-    bench.await_object(&Resource::CLAIMS, goal, &is_waiting).await?;
+    case.waiter().object(goal, &is_waiting).await?;
 
-    bench.write(&claim).await?;
+    case.write(&claim).await?;
     Ok("the claim waited for its first consumer, and then bound".into())
 }

@@ -10,7 +10,7 @@ use pvcheck_model::variant::Capability;
 use pvcheck_model::yaml;
 
 use super::format::{Awaited, ScriptFile, Step};
-use crate::plan::catalogue;
+use crate::SCENARIOS;
 
 const CLAIM: &str = "PersistentVolumeClaim";
 const SNAPSHOT: &str = "VolumeSnapshot";
@@ -19,7 +19,8 @@ const SNAPSHOT: &str = "VolumeSnapshot";
 pub(super) fn prepare(file: &mut ScriptFile, path: &Path) -> Result<(), InputError> {
     let wrong = |cause: String| InputError::in_file(path, cause);
     check_name(&file.name).map_err(wrong)?;
-    let mut built_in = catalogue().map(|entry| entry.name).chain([INSTALL, NO_FORBIDDEN]);
+    let mut built_in =
+        SCENARIOS.iter().map(|scenario| scenario.name).chain([INSTALL, NO_FORBIDDEN]);
     if built_in.any(|name| name == file.name) {
         return Err(wrong(format!("`{}` is the name of a built-in scenario", file.name)));
     }

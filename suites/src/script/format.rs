@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::bench::AccessMode;
+use crate::context::AccessMode;
 
 /// A scenario of your own.
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -13,8 +13,8 @@ use pvcheck_model::yaml;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use self::format::ScriptFile;
+use crate::Schedule;
 use crate::need::Need;
-use crate::plan::Turn;
 
 /// A user's own scenario, read and checked.
 #[derive(Clone, Debug)]
@@ -37,8 +37,8 @@ impl Script {
         self.0.needs.iter().copied().map(Need::Has).collect()
     }
 
-    pub(crate) fn turn(&self) -> Turn {
-        if self.0.alone { Turn::Alone } else { Turn::Shared }
+    pub(crate) fn schedule(&self) -> Schedule {
+        if self.0.alone { Schedule::Alone } else { Schedule::Shared }
     }
 }
 

@@ -6,22 +6,28 @@ use pvcheck_model::units::{Size, Span};
 use serde_json::{Value, json};
 
 use crate::server::State;
-use crate::stage::{CLAIMS, Evidence, SHORT, Stage, VOLUMES, assert_ended, class};
+use crate::stage::{CLAIMS, FakeEvidence, Fixture, SHORT, VOLUMES, assert_ended, class};
 
-fn provisioning(flaw: Value) -> Stage {
-    Stage::new(Evidence::default()).provisioning(flaw)
+fn provisioning(flaw: Value) -> Fixture {
+    Fixture::new(FakeEvidence::default()).provisioning(flaw)
 }
 
 fn warn(state: &mut State, claim: &Value, error: &str) {
     let mut about = claim["metadata"].clone();
     about["kind"] = claim["kind"].clone();
-    let event = json!({"metadata": {"name": "e"}, "involvedObject": about, "type": "Warning", "reason": "ProvisioningFailed", "message": error});
+    let event = json!({
+        "metadata": {"name": "e"},
+        "involvedObject": about,
+        "type": "Warning",
+        "reason": "ProvisioningFailed",
+        "message": error,
+    });
     state.put("events", event);
 }
 
 /// A driver that answers every claim with this error.
-fn refusing(error: &'static str) -> Stage {
-    let mut stage = Stage::new(Evidence::default());
+fn refusing(error: &'static str) -> Fixture {
+    let mut stage = Fixture::new(FakeEvidence::default());
     stage.waiter.timeout = 4 * SHORT;
     stage.server.control(move |state, method, plural, claim| {
         if (method, plural) == (&Method::POST, CLAIMS) {
@@ -168,7 +174,7 @@ async fn a_size_limit_is_known_without_a_code_and_a_parameter_is_no_size() {
 }
 
 /// How many deadlines pass before a claim fails, while the volumes of other claims keep coming.
-async fn deadlines_behind_a_queue(stage: Stage) -> u128 {
+async fn deadlines_behind_a_queue(stage: Fixture) -> u128 {
     let (started, timeout) = (tokio::time::Instant::now(), stage.waiter.timeout);
     let queue = async {
         for turn in 0.. {
@@ -186,7 +192,7 @@ async fn deadlines_behind_a_queue(stage: Stage) -> u128 {
 
 #[tokio::test(start_paused = true)]
 async fn a_claim_behind_a_moving_queue_gets_three_deadlines_unless_it_has_failed() {
-    assert_eq!(deadlines_behind_a_queue(Stage::new(Evidence::default())).await, 3);
+    assert_eq!(deadlines_behind_a_queue(Fixture::new(FakeEvidence::default())).await, 3);
     assert_eq!(deadlines_behind_a_queue(refusing("the backend is down")).await, 1);
 }
 

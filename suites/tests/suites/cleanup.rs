@@ -1,17 +1,17 @@
 use http::Method;
 use pvcheck_model::record::Status::{Error, Failed, Misconfigured, Passed};
-use pvcheck_suites::{Lab, LabOptions};
+use pvcheck_suites::SuiteOptions;
 use serde_json::json;
 
-use crate::stage::{CLAIMS, Evidence, Stage, VOLUMES, assert_ended};
+use crate::stage::{CLAIMS, FakeEvidence, Fixture, VOLUMES, assert_ended};
 
 /// A provisioner that fails its case, and whose volumes would stay for ever.
-fn retaining() -> Stage {
+fn retaining() -> Fixture {
     let flaw = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-    Stage::new(Evidence::default()).provisioning(flaw)
+    Fixture::new(FakeEvidence::default()).provisioning(flaw)
 }
 
-fn left(stage: &Stage) -> [usize; 3] {
+fn left(stage: &Fixture) -> [usize; 3] {
     let state = stage.server.state();
     [CLAIMS, VOLUMES, "namespaces"].map(|plural| state.all(plural).len())
 }
@@ -23,9 +23,9 @@ async fn a_failed_case_leaves_nothing_and_touches_nothing_else() {
         json!({"claimRef": {"namespace": "theirs"}, "persistentVolumeReclaimPolicy": "Retain"});
     let theirs =
         stage.server.state().put(VOLUMES, json!({"metadata": {"name": "theirs"}, "spec": spec}));
-    let lab = stage.lab();
-    assert_ended(&stage.run_in(&lab, "claim-lifecycle").await, Failed, "Retain");
-    assert_eq!(lab.clean_up().await, [""; 0]);
+    let runner = stage.runner();
+    assert_ended(&stage.run_in(&runner, "claim-lifecycle").await, Failed, "Retain");
+    assert_eq!(runner.clean_up().await, [""; 0]);
     assert_eq!(left(&stage), [0, 1, 0]);
     assert_eq!(stage.server.state().all(VOLUMES), [theirs]);
 }
@@ -35,10 +35,10 @@ async fn a_strangers_volume_that_was_bound_by_chance_keeps_its_policy() {
     let metadata =
         json!({"name": "old", "annotations": {"pv.kubernetes.io/bound-by-controller": "yes"}});
     let flaw = json!({"metadata": metadata, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-    let stage = Stage::new(Evidence::default()).provisioning(flaw);
-    let lab = stage.lab();
-    assert_ended(&stage.run_in(&lab, "claim-lifecycle").await, Failed, "not made for it");
-    lab.clean_up().await;
+    let stage = Fixture::new(FakeEvidence::default()).provisioning(flaw);
+    let runner = stage.runner();
+    assert_ended(&stage.run_in(&runner, "claim-lifecycle").await, Failed, "not made for it");
+    runner.clean_up().await;
     assert_eq!(left(&stage), [0, 1, 0]);
 }
 
@@ -60,20 +60,20 @@ async fn an_interruption_in_the_middle_of_a_request_leaves_nothing() {
             cancel.cancel();
         }
     });
-    let lab = stage.lab();
-    assert_ended(&stage.run_in(&lab, "claim-lifecycle").await, Error, "interrupted");
+    let runner = stage.runner();
+    assert_ended(&stage.run_in(&runner, "claim-lifecycle").await, Error, "interrupted");
     assert_eq!(left(&stage), [1, 1, 1]);
-    assert_eq!(lab.clean_up().await, [""; 0]);
+    assert_eq!(runner.clean_up().await, [""; 0]);
     assert_eq!(left(&stage), [0, 0, 0]);
 }
 
 #[tokio::test]
 async fn cleanup_runs_newest_first_and_goes_on_past_an_error() {
-    let stage = Stage::new(Evidence::default()).provisioning(json!({}));
-    let lab = stage.lab();
-    assert_ended(&stage.run_in(&lab, "other-namespace").await, Passed, "both claims bound");
+    let stage = Fixture::new(FakeEvidence::default()).provisioning(json!({}));
+    let runner = stage.runner();
+    assert_ended(&stage.run_in(&runner, "other-namespace").await, Passed, "both claims bound");
     stage.server.state().failing.push("DELETE namespaces/run-2");
-    let problems = lab.clean_up().await;
+    let problems = runner.clean_up().await;
     let order = ["DELETE namespaces/run-2-neighbour", "DELETE namespaces/run-1-other-namespace"];
     assert_eq!(stage.requests("DELETE namespaces"), order);
     assert_eq!(problems, ["could not delete Namespace run-2-neighbour: staged 500"]);
@@ -82,31 +82,31 @@ async fn cleanup_runs_newest_first_and_goes_on_past_an_error() {
 #[tokio::test]
 async fn a_throwaway_cluster_loses_its_volumes_but_keeps_its_namespaces() {
     let stage = retaining();
-    let options = LabOptions { prefix: "run".into(), throwaway: true, keep: false };
-    let lab = Lab::new(stage.waiter.clone(), options);
-    stage.run_in(&lab, "claim-lifecycle").await;
-    lab.clean_up().await;
+    let options = SuiteOptions { prefix: "run".into(), throwaway: true, keep: false };
+    let runner = stage.runner_with(options);
+    stage.run_in(&runner, "claim-lifecycle").await;
+    runner.clean_up().await;
     assert_eq!(left(&stage), [0, 0, 1]);
 }
 
 #[tokio::test]
 async fn keep_leaves_a_failed_case_as_it_was() {
     let stage = retaining();
-    let options = LabOptions { prefix: "run".into(), throwaway: true, keep: true };
-    let lab = Lab::new(stage.waiter.clone(), options);
-    stage.run_in(&lab, "claim-lifecycle").await;
-    lab.clean_up().await;
+    let options = SuiteOptions { prefix: "run".into(), throwaway: true, keep: true };
+    let runner = stage.runner_with(options);
+    stage.run_in(&runner, "claim-lifecycle").await;
+    runner.clean_up().await;
     assert_eq!(left(&stage), [1, 1, 1]);
 }
 
 #[tokio::test]
 async fn a_volume_whose_finalizer_never_clears_is_named_in_the_end() {
     let flaw = json!({"metadata": {"finalizers": ["stuck"]}, "spec": {"volumeMode": "Block"}});
-    let stage = Stage::new(Evidence::default()).provisioning(flaw);
-    let options = LabOptions { prefix: "run".into(), throwaway: true, keep: false };
-    let lab = Lab::new(stage.waiter.clone(), options);
-    stage.run_in(&lab, "claim-lifecycle").await;
-    let problems = lab.clean_up().await;
+    let stage = Fixture::new(FakeEvidence::default()).provisioning(flaw);
+    let options = SuiteOptions { prefix: "run".into(), throwaway: true, keep: false };
+    let runner = stage.runner_with(options);
+    stage.run_in(&runner, "claim-lifecycle").await;
+    let problems = runner.clean_up().await;
     assert!(
         matches!(&problems[..], [only] if only.starts_with("PersistentVolume pvc-")),
         "{problems:?}"

@@ -1,18 +1,18 @@
-use pvcheck_suites::{Turn, catalogue};
+use pvcheck_suites::{SCENARIOS, Schedule};
 
 const PAGE: &str = include_str!("../../../docs/scenarios.md");
 
 #[test]
 fn the_table_of_scenarios_matches_the_code() {
     let mut table = "| Scenario | Proves | Needs | Runs |\n|---|---|---|---|\n".to_owned();
-    for entry in catalogue() {
-        let turn = match entry.turn {
-            Turn::First => Some("first"),
-            Turn::Shared => None,
-            Turn::Alone => Some("alone"),
+    for entry in SCENARIOS.iter() {
+        let turn = match entry.schedule {
+            Schedule::AroundUpgrade => Some("first"),
+            Schedule::Shared => None,
+            Schedule::Alone => Some("alone"),
         };
-        let runs: Vec<_> = entry.opt_in.then_some("opt-in").into_iter().chain(turn).collect();
-        let (name, proves, needs) = (entry.name, entry.proves, entry.needs);
+        let runs: Vec<_> = entry.is_opt_in().then_some("opt-in").into_iter().chain(turn).collect();
+        let (name, proves, needs) = (entry.name, entry.proves, entry.describe_needs());
         table += &format!("| `{name}` | {proves} | {needs} | {} |\n", runs.join(", "));
     }
     assert!(PAGE.contains(&format!("{table}\n")), "docs/scenarios.md should hold:\n{table}");

@@ -1,4 +1,4 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
@@ -9,13 +9,20 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::server::State;
-use crate::stage::{CLAIMS, Evidence, SHORT, Stage, assert_ended, object};
+use crate::stage::{CLAIMS, FakeEvidence, Fixture, SHORT, assert_ended, object};
 
 const LOCK: &str = "example-test-disks";
 const SCENARIO: &str = "leader-election";
 
 fn pod(name: &str, uid: &str) -> Value {
-    json!({"metadata": {"namespace": "sys", "name": name, "uid": uid, "ownerReferences": [{"uid": "owner"}]}})
+    json!({
+        "metadata": {
+            "namespace": "sys",
+            "name": name,
+            "uid": uid,
+            "ownerReferences": [{"uid": "owner"}],
+        },
+    })
 }
 
 fn record(holder: &str, renewed: &str) -> Value {
@@ -38,10 +45,10 @@ fn write(uid: &str, milliseconds: i64) -> AuditRecord {
     AuditRecord { request, time: Some(time), pod_uid: Some(uid.into()), ..AuditRecord::default() }
 }
 
-fn stage(pods: &[Value], audit: Option<watch::Sender<Vec<AuditRecord>>>) -> Stage {
-    let objects = pods.iter().map(|pod| Arc::new(object("Pod", pod.clone()))).collect();
-    let evidence = Evidence { audit, pods: Mutex::new(objects), ..Evidence::default() };
-    let stage = Stage::new(evidence).provisioning(json!({}));
+fn stage(pods: &[Value], audit: Option<watch::Sender<Vec<AuditRecord>>>) -> Fixture {
+    let objects = pods.iter().map(|pod| object(pod.clone())).collect();
+    let evidence = FakeEvidence { audit, pods: Mutex::new(objects), ..FakeEvidence::default() };
+    let stage = Fixture::new(evidence).provisioning(json!({}));
     for pod in pods {
         stage.server.state().put("pods", pod.clone());
     }
@@ -49,7 +56,7 @@ fn stage(pods: &[Value], audit: Option<watch::Sender<Vec<AuditRecord>>>) -> Stag
 }
 
 /// A lock that names no pod, with its writes before the kill and the one that follows it.
-fn audited(pods: &[Value], before: Vec<AuditRecord>, after: Option<AuditRecord>) -> Stage {
+fn audited(pods: &[Value], before: Vec<AuditRecord>, after: Option<AuditRecord>) -> Fixture {
     let audit = watch::Sender::new(before);
     let stage = stage(pods, Some(audit.clone()));
     stage.server.state().put("leases", lease(LOCK, "1700-42-example", "t0"));
@@ -62,7 +69,7 @@ fn audited(pods: &[Value], before: Vec<AuditRecord>, after: Option<AuditRecord>)
 }
 
 /// Renews a lock once the claim of the gap is there and the lock has been read again.
-fn renew_in_gap(stage: &Stage, plural: &'static str, lock: Value) {
+fn renew_in_gap(stage: &Fixture, plural: &'static str, lock: Value) {
     let server = stage.server.clone();
     let is_reread = move |state: &State| {
         state.requests.iter().any(|line| line.starts_with(&format!("GET {plural}/e")))
@@ -153,8 +160,16 @@ async fn a_pod_that_is_not_the_variants_is_never_killed() {
 async fn with_no_audit_log_an_annotated_lock_of_either_kind_is_followed() {
     for plural in ["endpoints", "configmaps"] {
         let lock = |holder, renewed| {
-            let annotations = json!({"control-plane.alpha.kubernetes.io/leader": record(holder, renewed).to_string()});
-            json!({"metadata": {"namespace": "sys", "name": "example.test-disks", "annotations": annotations}})
+            let annotations = json!({
+                "control-plane.alpha.kubernetes.io/leader": record(holder, renewed).to_string(),
+            });
+            json!({
+                "metadata": {
+                    "namespace": "sys",
+                    "name": "example.test-disks",
+                    "annotations": annotations,
+                },
+            })
         };
         let stage = stage(&[pod("a", "a"), pod("b", "b")], None);
         stage.server.state().put(plural, lock("b_1234", "t0"));

@@ -1,6 +1,6 @@
 use pvcheck_model::record::Status::{self, Failed, Skipped};
 use pvcheck_model::variant::Capability;
-use pvcheck_suites::{Subject, Turn, plan};
+use pvcheck_suites::{Schedule, Subject, plan};
 use serde_json::json;
 
 use crate::stage::{PROVISIONER, class, object};
@@ -57,13 +57,12 @@ fn a_class_with_no_provisioner_is_skipped() {
 #[test]
 fn expansion_needs_the_class_flag_and_a_resizer() {
     let mut subject = subject();
-    let container = json!({"name": "sidecar", "image": "registry.test/sig-storage/csi-resizer:v2"});
-    subject.pods.push(object("Pod", json!({"spec": {"containers": [container]}})));
+    subject.runs_resizer = true;
     assert_foregone(&subject, "expand-offline", Skipped, "allowVolumeExpansion");
     subject.classes.push(class("growing", json!({"allowVolumeExpansion": true})));
     assert_eq!(foregone(&subject, "expand-offline"), None);
     assert_foregone(&subject, "expand-online", Skipped, "does not declare");
-    subject.pods.clear();
+    subject.runs_resizer = false;
     subject.classes.remove(0);
     assert_foregone(&subject, "expand-offline", Skipped, "no resizer");
 }
@@ -83,7 +82,7 @@ fn shared_access_block_and_clone_need_a_declaration() {
 
 #[test]
 fn snapshots_need_a_class_of_this_driver_and_config_can_demand_or_deny_them() {
-    let snapshot_class = |driver| object("VolumeSnapshotClass", json!({"driver": driver}));
+    let snapshot_class = |driver| object(json!({"driver": driver}));
     let mut subject = Subject { snapshot_classes: vec![snapshot_class("another")], ..subject() };
     assert_foregone(&subject, "snapshot-restore", Skipped, "no snapshot class");
     subject.declared.insert(Capability::Snapshots, true);
@@ -133,14 +132,15 @@ fn an_opt_in_scenario_runs_when_it_is_named_or_configured() {
 fn scenarios_about_mounting_are_opt_in_outside_csi() {
     let mut subject = subject();
     assert_foregone(&subject, "sub-path", Skipped, "opt-in outside CSI");
-    subject.drivers.push(object("CSIDriver", json!({"metadata": {"name": PROVISIONER}})));
+    subject.drivers.push(object(json!({"metadata": {"name": PROVISIONER}})));
     assert_eq!(foregone(&subject, "sub-path"), None);
 }
 
 #[test]
 fn the_upgrade_comes_first_and_the_disruptions_last() {
     let cases = plan(&Subject { can_upgrade: true, ..subject() }, &[]);
-    assert_eq!((&*cases[0].name, cases[0].turn), ("upgrade", Turn::First));
-    let alone = cases.iter().skip_while(|case| case.turn != Turn::Alone).map(|case| &case.name);
+    assert_eq!((&*cases[0].name, cases[0].schedule), ("upgrade", Schedule::AroundUpgrade));
+    let alone =
+        cases.iter().skip_while(|case| case.schedule != Schedule::Alone).map(|case| &case.name);
     assert_eq!(alone.collect::<Vec<_>>(), ["leader-election", "provisioner-restart", "burst"]);
 }

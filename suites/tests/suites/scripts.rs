@@ -3,7 +3,7 @@ use pvcheck_model::record::Status::{Failed, Passed};
 use pvcheck_suites::Script;
 use serde_json::json;
 
-use crate::stage::{Evidence, SHORT, Stage, assert_ended};
+use crate::stage::{FakeEvidence, Fixture, SHORT, assert_ended};
 
 pub fn load(text: &str) -> Result<Script, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -36,7 +36,8 @@ fn a_mistake_is_named_with_its_file_and_place() {
         ("- restore: {name: a, snapshot: s}", "no earlier step leaves VolumeSnapshot `s`"),
         ("- delete: {kind: Namespace, name: kube-system}", "no earlier step leaves Namespace"),
         (
-            "- claim: {name: a}\n- delete: {kind: PersistentVolumeClaim, name: a}\n- bind: {claim: a}",
+            "- claim: {name: a}\n- delete: {kind: PersistentVolumeClaim, name: a}\n- bind: \
+             {claim: a}",
             "step 3: no earlier step leaves",
         ),
         ("- claim: {name: a}", "no step checks anything"),
@@ -75,8 +76,8 @@ async fn an_expected_finding_must_match_in_every_key() {
     for (resource, status, text) in
         [("pods/log", Passed, "passed"), ("pods", Failed, "no matching")]
     {
-        let evidence = Evidence { findings: vec![finding.clone()], ..Evidence::default() };
-        let mut stage = Stage::new(evidence).provisioning(json!({}));
+        let evidence = FakeEvidence { findings: vec![finding.clone()], ..FakeEvidence::default() };
+        let mut stage = Fixture::new(evidence).provisioning(json!({}));
         stage.waiter.timeout = 4 * SHORT;
         let steps = format!("- expectFinding: {{kind: rbac-denied, resource: {resource}}}");
         stage.subject.scripts.push(with_steps(&steps).unwrap());
@@ -90,7 +91,8 @@ async fn a_finding_that_only_a_wait_brings_out_can_be_expected() {
     for (kind, status, text) in
         [("missing-storage-class", Passed, "passed"), ("quota-exceeded", Failed, "no matching")]
     {
-        let mut stage = Stage::new(Evidence { blocker: blocker.clone(), ..Evidence::default() });
+        let mut stage =
+            Fixture::new(FakeEvidence { blocker: blocker.clone(), ..FakeEvidence::default() });
         stage.waiter.timeout = 4 * SHORT;
         let steps = format!("- claim: {{name: a}}\n- expectFinding: {{kind: {kind}}}");
         stage.subject.scripts.push(with_steps(&steps).unwrap());

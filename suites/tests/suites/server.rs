@@ -76,7 +76,12 @@ fn reply(code: u16, body: Value) -> Reply {
 fn refusal(code: u16) -> Reply {
     reply(
         code,
-        json!({"kind": "Status", "status": "Failure", "code": code, "message": format!("staged {code}")}),
+        json!({
+            "kind": "Status",
+            "status": "Failure",
+            "code": code,
+            "message": format!("staged {code}"),
+        }),
     )
 }
 

@@ -1,4 +1,4 @@
-//! A server, a witness and a provisioner, with which to run scenarios that mount nothing.
+//! A server, evidence and a provisioner, with which to run scenarios that mount nothing.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -6,14 +6,17 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, pending, ready};
 use http::Method;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::storage::v1::StorageClass;
+use pvcheck_kube::{Diagnoser, Waiter, Watches};
 use pvcheck_model::evidence::AuditRecord;
 use pvcheck_model::finding::Finding;
-use pvcheck_model::input::Source;
-use pvcheck_model::object::{Object, ObjectRef};
-use pvcheck_model::record::{CaseRecord, Status};
+use pvcheck_model::object::ObjectRef;
+use pvcheck_model::record::{CaseRecord, CellId, Status};
+use pvcheck_model::recorder::Recorder;
 use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::{Stage as Step, Wait};
-use pvcheck_suites::{Lab, LabOptions, Stop, Subject, Waiter, Watches, Witness, plan};
+use pvcheck_suites::{Subject, SuiteOptions, SuiteRunner, plan};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -26,22 +29,20 @@ pub const VOLUMES: &str = "persistentvolumes";
 /// For a wait that is meant to run out.
 pub const SHORT: Duration = Duration::from_millis(500);
 
-pub fn object(kind: &str, mut value: Value) -> Object {
-    value["kind"] = json!(kind);
-    value["apiVersion"] = json!("v1");
-    Object { value, source: Source::default() }
+pub fn object<K: serde::de::DeserializeOwned>(value: Value) -> Arc<K> {
+    Arc::new(serde_json::from_value(value).unwrap())
 }
 
-pub fn class(name: &str, fields: Value) -> Object {
+pub fn class(name: &str, fields: Value) -> Arc<StorageClass> {
     let mut value = json!({"metadata": {"name": name}, "provisioner": PROVISIONER});
     json_patch::merge(&mut value, &fields);
-    object("StorageClass", value)
+    object(value)
 }
 
 pub fn subject() -> Subject {
     Subject {
         classes: vec![class("fast", json!({}))],
-        nodes: vec![object("Node", json!({"metadata": {"name": "node"}}))],
+        nodes: vec![object(json!({"metadata": {"name": "node"}}))],
         declared: [(Capability::Mount, false)].into(),
         may_disrupt: true,
         ..Subject::default()
@@ -49,16 +50,14 @@ pub fn subject() -> Subject {
 }
 
 #[derive(Default)]
-pub struct Evidence {
+pub struct FakeEvidence {
     pub blocker: Option<Finding>,
     pub findings: Vec<Finding>,
     pub audit: Option<watch::Sender<Vec<AuditRecord>>>,
-    pub pods: Mutex<Vec<Arc<Object>>>,
+    pub pods: Mutex<Vec<Arc<Pod>>>,
 }
 
-impl Witness for Evidence {
-    fn step(&self, _: &str, _: &str) {}
-
+impl Diagnoser for FakeEvidence {
     fn blocked<'a>(&'a self, wait: &'a Wait) -> BoxFuture<'a, Finding> {
         let can_block = matches!(wait.stage, Step::Bind | Step::Mount);
         self.blocker
@@ -70,7 +69,9 @@ impl Witness for Evidence {
     fn explain<'a>(&'a self, _: &'a Wait) -> BoxFuture<'a, Vec<Finding>> {
         ready(self.findings.clone()).boxed()
     }
+}
 
+impl pvcheck_suites::Evidence for FakeEvidence {
     fn finding<'a>(
         &'a self,
         wanted: &'a (dyn Fn(&Finding) -> bool + Sync),
@@ -79,38 +80,35 @@ impl Witness for Evidence {
         found.map_or(pending().boxed(), |finding| ready(finding).boxed())
     }
 
-    fn provoke(&self, _: &ObjectRef) {}
+    fn expect_refusal(&self, _: &ObjectRef) {}
 
     fn lock_writes(&self) -> Option<watch::Receiver<Vec<AuditRecord>>> {
         self.audit.as_ref().map(watch::Sender::subscribe)
     }
 
-    fn pods(&self) -> Vec<Arc<Object>> {
-        self.pods.lock().unwrap().clone()
-    }
-
-    fn upgrade(&self) -> BoxFuture<'_, Result<(), Stop>> {
-        ready(Ok(())).boxed()
+    fn pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>> {
+        ready(self.pods.lock().unwrap().clone()).boxed()
     }
 }
 
-pub struct Stage {
+pub struct Fixture {
     pub server: Server,
     pub subject: Subject,
     pub waiter: Waiter,
+    pub evidence: Arc<FakeEvidence>,
 }
 
-impl Stage {
+impl Fixture {
     /// A cluster in which nothing provisions.
-    pub fn new(evidence: Evidence) -> Self {
-        let server = Server::default();
+    pub fn new(evidence: FakeEvidence) -> Self {
+        let (server, evidence) = (Server::default(), Arc::new(evidence));
         let waiter = Waiter {
-            watches: Watches::new(server.client(), |_| {}),
-            witness: Arc::new(evidence),
+            watches: Watches::new(server.client().into(), |_| {}),
+            diagnoser: evidence.clone(),
             timeout: Duration::from_secs(60),
             cancel: CancellationToken::new(),
         };
-        Self { server, subject: subject(), waiter }
+        Self { server, subject: subject(), waiter, evidence }
     }
 
     /// Adds a provisioner whose volumes are right, but for what `flaw` merges into them.
@@ -132,19 +130,26 @@ impl Stage {
         self
     }
 
-    /// A lab on a cluster that stays.
-    pub fn lab(&self) -> Lab {
-        Lab::new(self.waiter.clone(), LabOptions { prefix: "run".into(), ..LabOptions::default() })
+    /// A runner on a cluster that stays.
+    pub fn runner(&self) -> SuiteRunner {
+        self.runner_with(SuiteOptions { prefix: "run".into(), ..SuiteOptions::default() })
     }
 
-    pub async fn run_in(&self, lab: &Lab, scenario: &str) -> CaseRecord {
-        plan(&self.subject, &[scenario.to_owned()])[0].run(lab).await
+    pub fn runner_with(&self, options: SuiteOptions) -> SuiteRunner {
+        let events = pvcheck_model::event::EventSink(std::sync::mpsc::channel().0);
+        let recorder =
+            Recorder::new(CellId::default(), None, events, Arc::new(|_, _| tempfile::tempfile()));
+        SuiteRunner::new(self.waiter.clone(), self.evidence.clone(), recorder, options)
+    }
+
+    pub async fn run_in(&self, runner: &SuiteRunner, scenario: &str) -> CaseRecord {
+        runner.run(&plan(&self.subject, &[scenario.to_owned()])[0]).await
     }
 
     pub async fn run(&self, scenario: &str) -> CaseRecord {
         let prefix = format!("run{}", self.requests("").len());
-        let lab = Lab::new(self.waiter.clone(), LabOptions { prefix, ..LabOptions::default() });
-        self.run_in(&lab, scenario).await
+        let runner = self.runner_with(SuiteOptions { prefix, ..SuiteOptions::default() });
+        self.run_in(&runner, scenario).await
     }
 
     pub fn requests(&self, start: &str) -> Vec<String> {
@@ -165,7 +170,11 @@ fn provision(state: &mut State, claim: &Value, flaw: &Value) {
     let mut volume = json!({
         "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER}},
         "spec": {
-            "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
+            "claimRef": {
+                "namespace": metadata["namespace"],
+                "name": metadata["name"],
+                "uid": metadata["uid"],
+            },
             "capacity": spec["resources"]["requests"],
             "accessModes": spec["accessModes"],
             "persistentVolumeReclaimPolicy": "Delete",

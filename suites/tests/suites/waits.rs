@@ -1,11 +1,13 @@
+use k8s_openapi::api::core::v1::Pod;
+use pvcheck_kube::{Goal, Progress};
 use pvcheck_model::finding::Finding;
-use pvcheck_model::object::Object;
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::record::Status;
+use pvcheck_model::stop::Stop;
 use pvcheck_model::wait::Stage as Step;
-use pvcheck_suites::{Goal, Look, Resource, Stop};
 use serde_json::{Value, json};
 
-use crate::stage::{Evidence, SHORT, Stage};
+use crate::stage::{FakeEvidence, Fixture, SHORT};
 
 fn pod(phase: &str) -> Value {
     json!({"metadata": {"namespace": "a", "name": "p"}, "status": {"phase": phase}})
@@ -15,29 +17,29 @@ fn finding(message: &str) -> Finding {
     Finding { message: message.into(), ..Finding::default() }
 }
 
-fn stage(evidence: Evidence) -> Stage {
-    let stage = Stage::new(evidence);
+fn stage(evidence: FakeEvidence) -> Fixture {
+    let stage = Fixture::new(evidence);
     stage.server.state().put("pods", pod("Pending"));
     stage
 }
 
-async fn wait(stage: &Stage, condition: fn(Option<&Object>) -> Look) -> Result<(), Stop> {
-    let goal = Goal::new(Step::Mount, &Resource::PODS.at("a", "p"), "to run");
-    stage.waiter.object(&Resource::PODS, goal, &condition).await.map(drop)
+async fn wait(stage: &Fixture, condition: fn(Option<&Pod>) -> Progress) -> Result<(), Stop> {
+    let goal = Goal::new(Step::Mount, &Pod::at("a", "p"), "to run");
+    stage.waiter.change(goal, condition).await
 }
 
-fn running(pod: Option<&Object>) -> Look {
-    Look::when(pod, |pod| pod.text("/status/phase") == Some("Running"))
+fn running(pod: Option<&Pod>) -> Progress {
+    pod.map_or_else(Progress::absent, |pod| Progress::when(pod.phase() == "Running", pod))
 }
 
-fn absent(pod: Option<&Object>) -> Look {
-    pod.map_or(Look::Met, |_| Look::Unmet("there".into()))
+fn absent(pod: Option<&Pod>) -> Progress {
+    pod.map_or(Progress::Done, |_| Progress::Pending("there".into()))
 }
 
 #[tokio::test]
 async fn a_deadline_says_what_was_awaited_and_what_was_last_seen() {
-    let mut stage = stage(Evidence::default());
-    stage.waiter.listed(&Resource::PODS).await.unwrap();
+    let mut stage = stage(FakeEvidence::default());
+    stage.waiter.list::<Pod>().await.unwrap();
     stage.waiter.timeout = SHORT;
     let stop = wait(&stage, running).await.unwrap_err();
     assert_eq!(stop.status, Status::Failed);
@@ -48,8 +50,8 @@ async fn a_deadline_says_what_was_awaited_and_what_was_last_seen() {
 #[tokio::test]
 async fn a_deadline_still_reports_the_findings() {
     let findings = vec![finding("the likeliest"), finding("another")];
-    let mut stage = stage(Evidence { findings: findings.clone(), ..Evidence::default() });
-    stage.waiter.listed(&Resource::PODS).await.unwrap();
+    let mut stage = stage(FakeEvidence { findings: findings.clone(), ..FakeEvidence::default() });
+    stage.waiter.list::<Pod>().await.unwrap();
     stage.waiter.timeout = SHORT;
     let stop = wait(&stage, running).await.unwrap_err();
     assert_eq!((&*stop.message, stop.findings), ("the likeliest", findings));
@@ -57,7 +59,8 @@ async fn a_deadline_still_reports_the_findings() {
 
 #[tokio::test]
 async fn a_blocking_finding_ends_the_wait_with_its_message() {
-    let stage = stage(Evidence { blocker: Some(finding("refused")), ..Evidence::default() });
+    let stage =
+        stage(FakeEvidence { blocker: Some(finding("refused")), ..FakeEvidence::default() });
     let stop = wait(&stage, running).await.unwrap_err();
     assert_eq!((stop.status, &*stop.message), (Status::Failed, "refused"));
     assert!(
@@ -67,7 +70,7 @@ async fn a_blocking_finding_ends_the_wait_with_its_message() {
 
 #[tokio::test]
 async fn a_deletion_that_a_broken_watch_missed_is_still_seen() {
-    let stage = stage(Evidence::default());
+    let stage = stage(FakeEvidence::default());
     stage.server.state().put("pods", pod("Running"));
     wait(&stage, running).await.unwrap();
     while stage.requests("GET pods").len() < 2 {
@@ -80,7 +83,7 @@ async fn a_deletion_that_a_broken_watch_missed_is_still_seen() {
 
 #[tokio::test]
 async fn a_kind_that_cannot_be_listed_is_an_error_and_not_an_empty_list() {
-    let mut stage = stage(Evidence::default());
+    let mut stage = stage(FakeEvidence::default());
     stage.server.state().failing.push("GET pods");
     stage.waiter.timeout = SHORT;
     let stop = wait(&stage, absent).await.unwrap_err();
@@ -89,8 +92,8 @@ async fn a_kind_that_cannot_be_listed_is_an_error_and_not_an_empty_list() {
 
 #[tokio::test]
 async fn a_deadline_on_a_dead_api_server_is_an_error() {
-    let mut stage = stage(Evidence::default());
-    stage.waiter.listed(&Resource::PODS).await.unwrap();
+    let mut stage = stage(FakeEvidence::default());
+    stage.waiter.list::<Pod>().await.unwrap();
     stage.server.state().failing.push("GET namespaces");
     stage.waiter.timeout = SHORT;
     assert_eq!(wait(&stage, running).await.unwrap_err().status, Status::Error);
@@ -98,7 +101,7 @@ async fn a_deadline_on_a_dead_api_server_is_an_error() {
 
 #[tokio::test]
 async fn cancellation_ends_a_wait_without_a_verdict() {
-    let stage = stage(Evidence::default());
+    let stage = stage(FakeEvidence::default());
     stage.waiter.cancel.cancel();
     let stop = wait(&stage, running).await.unwrap_err();
     assert_eq!((stop.status, &*stop.message), (Status::Error, "interrupted"));

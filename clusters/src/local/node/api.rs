@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use pvcheck_model::error::{Context, Result};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use crate::local::components::{ADMIN_CERTIFICATE, ADMIN_KEY, CA};
 use crate::local::layout::{API_PORT, shared};
-use crate::{Context, Result};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use pvcheck_host::Job;
+use pvcheck_model::error::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::local::folder::Folder;
 use crate::local::poll;
-use crate::{Context, Error, Job, Result};
 
 pub const MOUNT_POINT: &str = "/sys/fs/cgroup";
 /// The cgroup v2 controllers without which runc cannot start a pod.

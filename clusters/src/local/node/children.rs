@@ -11,10 +11,10 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, wait};
 use nix::unistd::Pid;
+use pvcheck_model::error::{Context, Error, Result};
 
 use crate::local::components::Component;
 use crate::local::layout::{LIBRARIES, LOGS, PROGRAMS, SHARED};
-use crate::{Context, Error, Result};
 
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const QUOTED_BYTES: u64 = 2 << 10;

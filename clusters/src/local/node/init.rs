@@ -12,6 +12,8 @@ use std::time::Duration;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
+use pvcheck_host::Job;
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::output::write_atomically;
 
 use super::api::Api;
@@ -24,7 +26,6 @@ use crate::local::layout::{
     NODE_NAME, PORT, PULL_SOCKET, PULLED, REGISTRY_HOSTS, SANDBOX_ARCHIVE, SERVICE_RANGE, shared,
 };
 use crate::local::poll;
-use crate::{Context, Error, Job, Result};
 
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWNS
     .union(CloneFlags::CLONE_NEWNET)
@@ -94,7 +95,7 @@ fn boot(children: &Arc<Children>, entrance: TcpListener) -> Result<()> {
     start(Component::Containerd)?;
     // A client that comes too early backs off for a second or more.
     await_socket("etcd", &shared(ETCD_SOCKET))?;
-    start(Component::ApiServer)?;
+    start(Component::KubeApiserver)?;
     await_socket("containerd", CONTAINERD_SOCKET)?;
     serve_images(children)?;
 
@@ -102,7 +103,7 @@ fn boot(children: &Arc<Children>, entrance: TcpListener) -> Result<()> {
     poll("kube-apiserver", STEP_DEADLINE, &Job::default(), || {
         Ok(api.get("/readyz").ok().flatten())
     })?;
-    [Component::Kubelet, Component::ControllerManager, Component::Scheduler, Component::Proxy]
+    [Component::Kubelet, Component::KubeControllerManager, Component::KubeScheduler, Component::KubeProxy]
         .into_iter()
         .try_for_each(start)?;
     let names = UdpSocket::bind((NODE_ADDRESS, 53)).cannot("serve the cluster's names")?;
@@ -134,7 +135,8 @@ fn await_socket(server: &str, path: &str) -> Result<()> {
     poll(server, STEP_DEADLINE, &Job::default(), || Ok(UnixStream::connect(path).ok().map(drop)))
 }
 
-/// Connects containerd to pvcheck's mirror, takes pvcheck's requests to pull, and loads the sandbox.
+/// Connects containerd to pvcheck's mirror, takes pvcheck's requests to pull, and loads the
+/// sandbox.
 fn serve_images(children: &Arc<Children>) -> Result<()> {
     const SERVING: &str = "serve the node's images";
     let mirror = TcpListener::bind((Ipv4Addr::LOCALHOST, MIRROR_PORT)).cannot(SERVING)?;

@@ -19,7 +19,8 @@ struct Loop {
     lower: u64,
 }
 
-/// Detaches each loop device whose file lies below `root`, and those stacked on them by the kubelet.
+/// Detaches each loop device whose file lies below `root`, and those stacked on them by the
+/// kubelet.
 pub fn detach_below(root: &Path) {
     let mut others: Vec<_> = attached().collect();
     if others.is_empty() {

@@ -1,7 +1,7 @@
 //! The part of the local provider that runs as root, in processes of its own.
 //!
-//! `start` leaves a detached `supervise` behind, which stays in the machine's namespaces to clean up.
-//! Its child `init` is process 1 of the node, so the end of `init` ends everything in the node.
+//! `start` leaves a detached `supervise` behind, which stays in the machine's namespaces to clean
+//! up. Its child `init` is process 1 of the node, so the end of `init` ends everything in the node.
 
 mod api;
 mod cgroups;
@@ -18,15 +18,17 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
+use pvcheck_model::error::{Error, Result};
+
 use super::folder::Folder;
-use crate::{Error, Result};
 
 /// The hidden subcommand whose arguments go to [`node_main`].
 pub const NODE_COMMAND: &str = "__node";
 /// What comes before the cause when an action fails, to tell that from a refusal by sudo.
 pub const FAILED: &str = "node failed: ";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Action {
     /// Fails if this machine cannot run a node.
     Check,
@@ -35,18 +37,6 @@ pub enum Action {
     Init,
     /// Removes what a killed supervisor left.
     Remove,
-}
-
-impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Check => "check",
-            Self::Start => "start",
-            Self::Supervise => "supervise",
-            Self::Init => "init",
-            Self::Remove => "remove",
-        }
-    }
 }
 
 /// Runs the hidden subcommand with the arguments that follow it. No other thread may have started.
@@ -64,9 +54,7 @@ pub fn node_main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 fn dispatch(arguments: &[OsString]) -> Result<()> {
     use Action::{Check, Init, Remove, Start, Supervise};
     let misuse = || Error::Usage(format!("`{NODE_COMMAND}` is for pvcheck's own use"));
-    let action = [Check, Start, Supervise, Init, Remove]
-        .into_iter()
-        .find(|action| arguments.first().is_some_and(|name| name == action.name()));
+    let action = arguments.first().and_then(|name| name.to_str()?.parse().ok());
     let folder = || Folder::open(Path::new(arguments.get(1).ok_or_else(misuse)?));
     match action.ok_or_else(misuse)? {
         Check => init::check(),

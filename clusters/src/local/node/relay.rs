@@ -24,7 +24,8 @@ impl Socket for UnixStream {
     }
 }
 
-/// Handles each connection that `accept` gives on a thread of its own, for as long as the node runs.
+/// Handles each connection that `accept` gives on a thread of its own, for as long as the node
+/// runs.
 pub fn serve<C: Send + 'static>(
     accept: impl Fn() -> io::Result<C> + Send + 'static,
     handle: impl Fn(C) -> io::Result<()> + Clone + Send + 'static,

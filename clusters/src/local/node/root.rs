@@ -9,11 +9,11 @@ use std::path::Path;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC, statfs};
+use pvcheck_model::error::{Context, Result};
 
 use super::cgroups::{self, Cgroup};
 use crate::local::folder::Folder;
 use crate::local::layout::{LIBRARIES, Manifest, NODE_ADDRESS, NODE_NAME, PROGRAMS, SHARED};
-use crate::{Context, Result};
 
 /// The settings that the kubelet would change for the whole machine, with the values that it wants.
 const KUBELET_SYSCTLS: [(&str, &str); 6] = [
@@ -67,7 +67,8 @@ fn state() -> Result<()> {
     }
     file_system("tmpfs", "/run", "mode=755")?;
     link("../run", "/var/run")?;
-    // In memory, images unpack without waiting for the disk, and overlays work whatever the disk is.
+    // In memory, images unpack without waiting for the disk, and overlays work whatever the disk
+    // is.
     file_system("tmpfs", "/var/lib/containerd", "mode=711")?;
     // The kubelet stops if it cannot find its disk's device, as with btrfs or ZFS here.
     let kind = statfs(".").cannot("look at the node's disk")?.filesystem_type();

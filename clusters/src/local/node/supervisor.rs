@@ -10,12 +10,12 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::output::write_atomically;
 
 use super::{Action, FAILED, NODE_COMMAND, cgroups, children, loop_devices};
 use crate::local::folder::Folder;
 use crate::local::layout::{FAILURE, LOGS};
-use crate::{Context, Error, Result};
 
 /// How often the supervisor looks at its owner, its node and its signals.
 const WATCH: Duration = Duration::from_millis(50);
@@ -108,7 +108,7 @@ fn spawn_init(folder: &Folder) -> Result<Child> {
 /// The running program once more, even if its file has been replaced since.
 fn again(action: Action, folder: &Folder) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("pvcheck").args([NODE_COMMAND, action.name()]).arg(folder.path());
+    command.arg0("pvcheck").args([NODE_COMMAND, action.into()]).arg(folder.path());
     command.current_dir("/").stdin(Stdio::null());
     // Pods that share the node's processes can read this environment.
     command.env_clear().env("PATH", children::SYSTEM_PATH);

@@ -1,70 +1,69 @@
 //! Finds the pods behind a class that pvcheck did not install.
 
-use pvcheck_model::object::Object;
-use serde_json::Value;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::Discovery;
-use crate::evidence::kinds;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Container;
+use pvcheck_kube::Client;
+use pvcheck_model::k8s::AnyObject;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_observe::Observer;
 
-impl Discovery<'_> {
-    /// Where pvcheck installed nothing, the provisioner's pods are those that name it or hold its lock.
-    pub(super) async fn adopt_pods_serving(&self, provisioners: &[String]) {
-        // Without the right to list leases, the other signs have to do.
-        let leases = self
-            .installer
-            .api
-            .list("/apis/coordination.k8s.io/v1/leases")
-            .await
-            .unwrap_or_default();
-        let evidence = &self.installer.evidence;
-        let workloads: Vec<_> = evidence.read(|state| {
-            let all =
-                kinds::WORKLOADS.iter().flat_map(|resource| state.family.of_kind(&resource.kind));
-            let serving = all.filter(|object| {
-                provisioners.iter().any(|provisioner| serves(object, provisioner, &leases))
-            });
-            serving.map(|object| state.family.root(object).clone()).collect()
-        });
-        evidence.adopt(&workloads);
-    }
+/// Where pvcheck installed nothing, the provisioner's pods are those that name it or hold its lock.
+pub(super) async fn adopt_pods(
+    observer: &Arc<Observer>,
+    client: &Client,
+    provisioners: BTreeSet<String>,
+) {
+    // Without the right to list leases, the other signs have to do.
+    let leases = client.list::<Lease>(None).await.unwrap_or_default();
+    let workloads = observer.ask(move |state| {
+        let serving = state
+            .objects
+            .workloads()
+            .filter(|it| provisioners.iter().any(|name| serves(it, name, &leases)));
+        Vec::from_iter(serving.map(|object| state.objects.root(object).clone()))
+    });
+    observer.adopt(&workloads.await);
 }
 
-fn serves(workload: &Object, provisioner: &str, leases: &[Value]) -> bool {
+fn serves(workload: &AnyObject, provisioner: &str, leases: &[Lease]) -> bool {
     let short_name = provisioner.rsplit_once('/').map(|(_, name)| format!("{name}-provisioner"));
-    let names_it = |container: &Value| {
-        ["command", "args", "env"]
-            .iter()
-            .any(|field| container[field].to_string().contains(provisioner))
-            || short_name
-                .as_ref()
-                .zip(container["image"].as_str())
-                .is_some_and(|(name, image)| image.contains(name))
+    let names_it = |container: &Container| {
+        let values = container.env.items().iter().map(|variable| variable.value.text());
+        container.command_line().chain(values).any(|word| word.contains(provisioner))
+            || short_name.as_ref().is_some_and(|name| container.image.text().contains(name))
     };
     let lock_name = provisioner.replace(['.', '/'], "-");
-    let is_held = |lease: &Value| {
-        let name = lease["metadata"]["name"].as_str().unwrap_or_default().replace('.', "-");
+    let is_held = |lease: &Lease| {
         let holder =
-            lease["spec"]["holderIdentity"].as_str().and_then(|holder| holder.split('_').next());
-        name.ends_with(&lock_name) && holder == Some(workload.name())
+            lease.spec.as_ref().and_then(|spec| spec.holder_identity.text().split('_').next());
+        lease.metadata.name.text().replace('.', "-").ends_with(&lock_name)
+            && holder == Some(workload.name())
     };
-    workload.containers().any(names_it) || leases.iter().any(is_held)
+    workload.pod_spec().is_some_and(|pod| pod.all_containers().any(names_it))
+        || leases.iter().any(is_held)
 }
 
 #[cfg(test)]
 mod tests {
-    use pvcheck_model::input::Source;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
-    fn pod(name: &str, container: Value) -> Object {
-        let value = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [container]}});
-        Object::new(value, Source::default()).unwrap()
+    fn pod(name: &str, container: Value) -> AnyObject {
+        let value = json!({"metadata": {"name": name}, "spec": {"containers": [container]}});
+        AnyObject::from_value("", "Pod", value).unwrap()
     }
 
     #[test]
     fn a_provisioners_pod_is_known_by_its_settings_its_image_or_its_lock() {
-        let lease = json!({"metadata": {"name": "resizer-disk-example-com"}, "spec": {"holderIdentity": "controller-1"}});
+        let lease = json!({
+            "metadata": {"name": "resizer-disk-example-com"},
+            "spec": {"holderIdentity": "controller-1"},
+        });
+        let lease: Lease = serde_json::from_value(lease).unwrap();
         assert!(serves(
             &pod("a", json!({"env": [{"value": "example.com/nfs"}]})),
             "example.com/nfs",

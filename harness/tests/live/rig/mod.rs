@@ -13,11 +13,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::command::Command;
-use pvcheck_clusters::images::{ImageOptions, Images};
-use pvcheck_clusters::tools::{Tool, Tools};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::command::Command;
+use pvcheck_host::tools::{Tool, Tools};
+use pvcheck_images::{ImageOptions, Images};
 use pvcheck_model::image::Recipe;
 
 pub use self::node_image::{VERSION, write_archive};
@@ -42,7 +42,8 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// Starts an engine that has no containers, and has the node image under the stock images' names.
+    /// Starts an engine that has no containers, and has the node image under the stock images'
+    /// names.
     pub fn start(project: Project) -> Self {
         assert!(nix::unistd::geteuid().is_root(), "the tests of kind and k3d need root");
         let has_cgroup_v1 = Path::new("/sys/fs/cgroup/memory").is_dir();
@@ -123,7 +124,8 @@ impl Rig {
         self.project.start(command).finish()
     }
 
-    /// The containers, volumes and k3d networks in the engine, and pvcheck's records and temporary files.
+    /// The containers, volumes and k3d networks in the engine, and pvcheck's records and temporary
+    /// files.
     pub fn leftovers(&self) -> Vec<String> {
         let listed = [
             self.docker(&["ps", "--all", "--format={{.Names}}"]),

@@ -5,12 +5,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use pvcheck_clusters::Job;
-use pvcheck_clusters::cache::Cache;
-use pvcheck_clusters::command::Command;
-use pvcheck_clusters::images::{Image, ImageOptions, Images};
-use pvcheck_clusters::tools::{Tool, Tools};
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::command::Command;
+use pvcheck_host::tools::{Tool, Tools};
+use pvcheck_images::{Image, ImageOptions, Images};
 use pvcheck_model::image::Recipe;
+use pvcheck_model::version::KubernetesVersion;
 use serde_json::json;
 
 use super::{PATIENCE, Rig, output_of};
@@ -43,7 +44,8 @@ const NETWORK: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: no-net
 const STORAGE: &str = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, \
     metadata: {name: standard}, provisioner: rancher.io/local-path}";
 
-/// The image's name in the rig's engine, which assembles it when this file or the script has changed.
+/// The image's name in the rig's engine, which assembles it when this file or the script has
+/// changed.
 pub fn ensure(rig: &Rig, debian: &Path, tools: &Tools) -> String {
     let mut hasher = DefaultHasher::new();
     (fs::read(NODE_SCRIPT).unwrap(), include_str!("node_image.rs")).hash(&mut hasher);
@@ -96,8 +98,12 @@ fn write_additions(root: &Path, debian: &Path, tools: &Tools) {
         symlink(target, own.join(name)).unwrap();
     }
 
-    let kubernetes =
-        tools.get(Tool::Kubernetes(VERSION.parse().unwrap()), &Job::default()).unwrap();
+    let kubernetes = tools
+        .get(
+            Tool::Kubernetes((&VERSION.parse::<KubernetesVersion>().unwrap()).try_into().unwrap()),
+            &Job::default(),
+        )
+        .unwrap();
     fs::create_dir(root.join("usr/bin")).unwrap();
     for name in ["kubeadm", "kubectl", "kubelet"] {
         fs::copy(kubernetes.with_file_name(name), root.join("usr/bin").join(name)).unwrap();

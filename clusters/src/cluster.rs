@@ -1,0 +1,70 @@
+//! What a cell asks of a cluster, and what every running cluster offers.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use pvcheck_host::Job;
+use pvcheck_images::Images;
+use pvcheck_model::error::Result;
+use pvcheck_model::evidence::MARKER_PATH;
+use pvcheck_model::image::ImageRef;
+use serde_json::json;
+
+/// The audit policy of every throwaway cluster. It records no bodies, so no Secret reaches the log.
+pub fn audit_policy() -> String {
+    pvcheck_model::yaml::to_config(&json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "Metadata", "nonResourceURLs": [format!("{MARKER_PATH}/*")]},
+            {
+                "level": "Metadata",
+                "userGroups": ["system:serviceaccounts", "system:unauthenticated"],
+            },
+            {"level": "None", "userGroups": ["system:authenticated", "system:masters"]},
+            // A request with bad credentials has no user, and so no group.
+            {"level": "Metadata"},
+        ],
+    }))
+}
+
+/// What one cell needs of its cluster, whichever provider makes it.
+pub struct ClusterRequest {
+    /// Where images come from.
+    pub images: Arc<Images>,
+    /// Images to [supply](Cluster::supply) while the cluster starts. One that cannot be had is no
+    /// error yet, since no pod may ever need it.
+    pub preload: Vec<ImageRef>,
+    /// Whether the cluster's own provisioner is the variant. Otherwise it is removed.
+    pub test_bundled: bool,
+}
+
+/// A running cluster. Dropping one that was neither destroyed nor kept destroys it.
+pub trait Cluster: Send + Sync {
+    /// A private kubeconfig whose current context administers this cluster.
+    fn kubeconfig(&self) -> &Path;
+
+    /// Sees to it that pods can run `image`, if pvcheck is the one to provide it. Repeats are
+    /// cheap.
+    fn supply(&self, image: &ImageRef, job: &Job) -> Result<()>;
+
+    /// Opens each API server's audit log from its start; there are none where the cluster has no
+    /// log. A read blocks until there is more. It ends or fails once the log is lost or the cluster
+    /// is gone.
+    fn audit_logs(&self) -> Result<Vec<Box<dyn Read + Send>>>;
+
+    /// Fails, with the cause, if a part of the cluster itself has died. It is cheap enough to call
+    /// every second.
+    fn check_health(&self) -> Result<()>;
+
+    /// Writes the logs of the cluster's own components into `folder`.
+    fn export_logs(&self, folder: &Path, job: &Job) -> Result<()>;
+
+    /// Leaves the cluster running after pvcheck exits, and says how to reach it.
+    fn keep(&self) -> Result<String>;
+
+    /// Removes the cluster and all that it left on the machine.
+    fn destroy(&self, job: &Job) -> Result<()>;
+}

@@ -1,0 +1,75 @@
+//! The settings that each provider takes.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pvcheck_host::tools::KubernetesRelease;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::version::KubernetesVersion;
+
+/// The settings that every throwaway cluster takes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeSpec {
+    /// The Kubernetes version.
+    pub kubernetes: Option<KubernetesVersion>,
+    /// How many nodes to add to the first.
+    pub workers: u32,
+    /// For each registry host, the URL of a mirror.
+    pub mirrors: BTreeMap<String, String>,
+}
+
+/// The settings of a kind or k3d cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ContainerSpec {
+    /// Its nodes.
+    pub nodes: NodeSpec,
+    /// The node image.
+    pub image: Option<String>,
+    /// A kind or k3d config file to start from.
+    pub config: Option<PathBuf>,
+}
+
+/// The settings of a local cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LocalSpec {
+    /// Its nodes.
+    pub nodes: NodeSpec,
+    /// The program that runs the nodes, for a caller that cannot itself. The default is the running
+    /// one.
+    pub program: Option<PathBuf>,
+}
+
+/// The way to an existing cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ExistingSpec {
+    /// Its kubeconfig.
+    pub kubeconfig: Option<PathBuf>,
+    /// Its context.
+    pub context: Option<String>,
+    /// Its audit log file.
+    pub audit_log: Option<PathBuf>,
+}
+
+impl LocalSpec {
+    pub(crate) fn release(&self) -> Result<KubernetesRelease> {
+        self.nodes.kubernetes.as_ref().map_or(Ok(KubernetesRelease::default()), TryInto::try_into)
+    }
+}
+
+impl TryFrom<&ContainerSpec> for LocalSpec {
+    type Error = Error;
+
+    fn try_from(ContainerSpec { nodes, image, config }: &ContainerSpec) -> Result<Self> {
+        match (image, config) {
+            (Some(_), _) => Err(needs_containers("`nodeImage`")),
+            (_, Some(_)) => Err(needs_containers("`config`")),
+            _ => Ok(Self { nodes: nodes.clone(), program: None }),
+        }
+    }
+}
+
+pub(crate) fn needs_containers(setting: &str) -> Error {
+    Error::Usage(format!(
+        "the local cluster has no {setting}; for that, use the cluster kind or k3d"
+    ))
+}

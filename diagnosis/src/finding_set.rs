@@ -1,0 +1,149 @@
+//! One finding for each cause, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use pvcheck_model::finding::{Excerpt, Finding, Kind, Scope};
+
+use crate::rbac::lives_with_claims;
+
+/// How many findings of one kind are kept. Each kind has its own room, so none crowds out another.
+const FINDINGS_PER_KIND: usize = 1000;
+/// How many excerpts a finding keeps.
+const EXCERPTS: usize = 3;
+/// How many characters of a line are kept.
+const LINE_LENGTH: usize = 1000;
+
+/// Findings in order of first appearance, with repeats merged.
+#[derive(Clone, Debug, Default)]
+pub struct FindingSet {
+    findings: Vec<Finding>,
+    /// The places of the findings that may share a cause, by kind and by [`family`].
+    places: BTreeMap<Kind, BTreeMap<String, Vec<usize>>>,
+    counts: BTreeMap<Kind, usize>,
+}
+
+impl FindingSet {
+    /// Adds a finding, or merges it into the one with the same cause. Returns whether it was new.
+    pub fn add(&mut self, mut finding: Finding) -> bool {
+        let family = family(&finding);
+        let families = self.places.entry(finding.kind).or_default();
+        let mut places = families.get(&family).into_iter().flatten();
+        if let Some(&place) = places.find(|&&place| agree(&self.findings[place], &finding)) {
+            merge(&mut self.findings[place], finding);
+            return false;
+        }
+        let count = self.counts.entry(finding.kind).or_default();
+        if *count == FINDINGS_PER_KIND {
+            return false;
+        }
+        *count += 1;
+        families.entry(family).or_default().push(self.findings.len());
+        finding.message = one_line(&finding.message);
+        self.findings.push(finding);
+        true
+    }
+
+    /// The findings so far.
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter()
+    }
+
+    /// The findings.
+    pub fn into_findings(self) -> Vec<Finding> {
+        self.findings
+    }
+}
+
+pub(crate) fn same_cause(a: &Finding, b: &Finding) -> bool {
+    a.kind == b.kind && family(a) == family(b) && agree(a, b)
+}
+
+/// What two findings of one kind must have in common to share a cause.
+fn family(finding: &Finding) -> String {
+    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    match finding.kind {
+        Kind::RbacDenied => {
+            [&finding.verb, &finding.resource, &finding.subresource].map(text).join(" ")
+        }
+        Kind::CrashLoop | Kind::ImagePull => text(&finding.name),
+        Kind::AdmissionDenied | Kind::QuotaExceeded | Kind::Other => gist(&finding.message),
+        _ => String::new(),
+    }
+}
+
+/// A message without the words that hold a digit, which are what differs between its repeats.
+fn gist(message: &str) -> String {
+    let words =
+        message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+    one_line(&words.collect::<Vec<_>>().join(" "))
+}
+
+/// Whether nothing that both findings state tells them apart.
+fn agree(a: &Finding, b: &Finding) -> bool {
+    fn fits<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
+        a.is_none() || b.is_none() || a == b
+    }
+    match a.kind {
+        Kind::RbacDenied => {
+            let follows_claims = |finding: &Finding| {
+                matches!(finding.namespace, Some(Scope::Namespace(_)))
+                    && finding.resource.as_deref().is_some_and(lives_with_claims)
+            };
+            fits(&a.user, &b.user)
+                && fits(&a.group, &b.group)
+                && (fits(&a.namespace, &b.namespace) || follows_claims(a) && follows_claims(b))
+        }
+        Kind::CloudDenied => {
+            fits(&a.provider, &b.provider)
+                && fits(&a.action, &b.action)
+                && fits(&arn_type(a), &arn_type(b))
+        }
+        Kind::RbacEscalation | Kind::Unauthenticated => fits(&a.user, &b.user),
+        Kind::MissingApi => fits(&a.group, &b.group) && fits(&a.resource, &b.resource),
+        Kind::MissingServiceAccount => fits(&a.name, &b.name) && fits(&a.namespace, &b.namespace),
+        Kind::CrashLoop => a.object == b.object,
+        Kind::AdmissionDenied | Kind::QuotaExceeded | Kind::Other | Kind::SelflinkRemoved => true,
+        _ => fits(&a.name, &b.name),
+    }
+}
+
+/// The type of the AWS resource that was refused. Each type needs a statement of its own.
+fn arn_type(finding: &Finding) -> Option<&str> {
+    let (head, _) = finding.name.as_deref()?.strip_prefix("arn:")?.split_once('/')?;
+    head.rsplit(':').next()
+}
+
+/// Keeps whichever says more, with the evidence of both.
+fn merge(kept: &mut Finding, mut other: Finding) {
+    let detail = |finding: &Finding| {
+        let texts = [&finding.user, &finding.group, &finding.resource, &finding.action];
+        texts.into_iter().flatten().count() + usize::from(finding.namespace.is_some())
+    };
+    let excerpts = std::mem::take(&mut other.evidence);
+    if detail(&other) > detail(kept) {
+        other.message = one_line(&other.message);
+        *kept = Finding { evidence: std::mem::take(&mut kept.evidence), ..other };
+    }
+    excerpts.into_iter().for_each(|excerpt| add_excerpt(&mut kept.evidence, excerpt));
+}
+
+/// Adds an excerpt while there is room, unless it only repeats one.
+pub(crate) fn add_excerpt(evidence: &mut Vec<Excerpt>, excerpt: Excerpt) {
+    let repeats = |kept: &Excerpt| kept.origin == excerpt.origin || kept.text == excerpt.text;
+    if evidence.len() < EXCERPTS && !evidence.iter().any(repeats) {
+        evidence.push(excerpt);
+    }
+}
+
+/// The text on one line of bounded length. Errors wrap their cause, so the end is kept too.
+pub(crate) fn one_line(text: &str) -> String {
+    let text = text.trim();
+    let half = LINE_LENGTH / 2;
+    let head = text.char_indices().nth(half).map(|(at, _)| at);
+    let tail = text.char_indices().nth_back(half).map(|(at, _)| at);
+    let short = match head.zip(tail) {
+        Some((head, tail)) if head + 8 < tail => format!("{} … {}", &text[..head], &text[tail..]),
+        _ => text.to_owned(),
+    };
+    short.replace(char::is_control, " ")
+}

@@ -1,0 +1,233 @@
+//! Turns a point of the matrix into a cell, and finds what is wrong with it before any cluster
+//! starts.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use pvcheck_clusters::{ClusterSpec, ProviderKind};
+use pvcheck_diagnosis::iam::Policy;
+use pvcheck_install::Services;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::{InputError, read_text, shown, suggest};
+use pvcheck_model::record::{CellId, INSTALL, NO_FORBIDDEN};
+use pvcheck_model::variant::{ClassChoice, ExpectedFailure, Package, VariantFile};
+use pvcheck_model::yaml;
+use pvcheck_suites::Script;
+use wildmatch::WildMatch;
+
+use super::Cell;
+use super::matrix::Point;
+use crate::config::{Config, Layer, Loader, Position, Selection};
+
+const RELOCATED_NAMESPACE: &str = "pvcheck-elsewhere";
+const RELOCATED_RELEASE: &str = "relocated";
+
+/// The checked cells of `points`. `config` is written at `place`.
+pub(super) fn cells(
+    points: &[Point],
+    selection: &Selection,
+    config: &Config,
+    place: &Position,
+    loader: &mut Loader,
+) -> Result<Vec<Cell>> {
+    let flag_or_key =
+        |flag: &[String], key: &[String]| if flag.is_empty() { key } else { flag }.to_vec();
+    let scenarios = flag_or_key(&selection.variant.scenarios, &config.scenarios);
+    let (mut cells, mut checked) = (Vec::new(), BTreeSet::new());
+    for point in points {
+        let (id, cluster) = (point.id(), point.cluster.spec(point.kubernetes));
+        let mut layer = layer_at(point, selection);
+        let previous = layer.keys.upgrade_from.as_deref().map(|word| loader.target(word));
+        let mut previous = previous.transpose()?.map(|it| as_predecessor(it, &layer.keys));
+        check_fit(&layer, previous.as_ref(), &cluster, &id)?;
+        for Layer { keys, .. } in std::iter::once(&mut layer).chain(&mut previous) {
+            name_class(&mut keys.storage_class, "StorageClass")?;
+            name_class(&mut keys.snapshot_class, "VolumeSnapshotClass")?;
+        }
+        let throwaway = cluster.nodes().is_some();
+        let cell = Cell {
+            id,
+            variant: layer.resolve(throwaway),
+            previous: previous.as_ref().map(|previous| previous.resolve(throwaway)),
+            scripts: load_scripts(&layer.keys.scenarios)?,
+            cluster,
+            may_disrupt: throwaway || point.cluster.entry.allow_disruption,
+            scenarios: scenarios.clone(),
+            loads: if throwaway {
+                flag_or_key(&selection.cluster.loads, &config.load)
+            } else {
+                vec![]
+            },
+            pull: selection.cluster.pull.or(config.pull).unwrap_or_default(),
+        };
+        // The cells of one variant differ only in their clusters, so its files are read once.
+        if checked.insert(cell.id.variant.clone()) {
+            check_files(&cell, &layer, previous.as_ref())?;
+        }
+        cells.push(cell);
+    }
+    let place = if selection.variant.scenarios.is_empty() {
+        place.at("scenarios")
+    } else {
+        Position::default()
+    };
+    for (index, glob) in scenarios.iter().enumerate() {
+        check_glob(glob, &cells).map_err(|cause| place.at(index).error(cause))?;
+    }
+    Ok(cells)
+}
+
+/// The variant's keys, with the point's own values, Helm and namespace.
+fn layer_at(point: &Point, selection: &Selection) -> Layer {
+    let mut layer = point.variant.variant.clone();
+    let keys = &mut layer.keys;
+    keys.name = Some(point.id().variant);
+    if let Some(chart) = &mut keys.chart {
+        if let Some(values) = point.values {
+            chart.values.extend(values.files.iter().cloned());
+            chart.set.extend(values.set.clone());
+        }
+        chart.set.extend(selection.variant.set.iter().flat_map(|flag| flag.0.clone()));
+        chart.helm = point.helm.or(chart.helm);
+        if point.relocated {
+            chart.release = Some(RELOCATED_RELEASE.to_owned());
+            keys.namespace = Some(RELOCATED_NAMESPACE.to_owned());
+        }
+    }
+    layer
+}
+
+/// Installs the previous release where `next` will replace it.
+fn as_predecessor(mut layer: Layer, next: &VariantFile) -> Layer {
+    let previous = &mut layer.keys;
+    if let (Some(old), Some(new)) = (&mut previous.chart, &next.chart) {
+        old.release.clone_from(&new.release);
+        old.helm = old.helm.or(new.helm);
+        // `set` is not handed down, as it so often names the new release's image.
+        if old.values.is_empty() {
+            old.values.clone_from(&new.values);
+        }
+        // A release cannot move between namespaces.
+        previous.namespace.clone_from(&next.namespace);
+    }
+    previous.namespace = previous.namespace.take().or_else(|| next.namespace.clone());
+    if previous.images.is_empty() {
+        previous.images.clone_from(&next.images);
+    }
+    for (old, new) in [
+        (&mut previous.storage_class, &next.storage_class),
+        (&mut previous.snapshot_class, &next.snapshot_class),
+    ] {
+        if *old == ClassChoice::default() {
+            old.clone_from(new);
+        }
+    }
+    layer
+}
+
+/// Refuses a variant that this kind of cluster cannot test.
+fn check_fit(
+    layer: &Layer,
+    previous: Option<&Layer>,
+    cluster: &ClusterSpec,
+    id: &CellId,
+) -> Result<()> {
+    cluster.check().map_err(|error| Error::Usage(format!("{id}: {error}")))?;
+    let Package { manifests, kustomize, chart, patches, .. } = layer.package();
+    let has_anything = !manifests.is_empty()
+        || kustomize.is_some()
+        || chart.is_some()
+        || !layer.keys.prerequisites.is_empty();
+    let cause = match cluster.kind() {
+        ProviderKind::Existing if has_anything || previous.is_some() || layer.bundled => {
+            "pvcheck installs nothing on an existing cluster; give no target, and name an \
+             installed class with --storage-class NAME"
+        }
+        ProviderKind::Existing if layer.keys.storage_class.name.is_none() => {
+            "on an existing cluster, name the class to test with --storage-class NAME"
+        }
+        ProviderKind::Existing => return Ok(()),
+        ProviderKind::Local if layer.bundled => {
+            "`local` has no bundled provisioner; use --cluster kind or --cluster k3d"
+        }
+        _ if layer.bundled && (previous.is_some() || !patches.is_empty()) => {
+            "the bundled provisioner is tested as the cluster ships it, without `patches` or \
+             `upgradeFrom`"
+        }
+        _ if !layer.bundled && !has_anything => {
+            let cause = "nothing to install; give `base`, `manifests`, `kustomize` or `chart`";
+            return Err(layer.error(None, cause));
+        }
+        _ if previous.is_some_and(|previous| previous.bundled) => {
+            "the bundled provisioner cannot be upgraded from"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Usage(format!("{id}: {cause}")))
+}
+
+/// Takes the class's name from its file.
+fn name_class(class: &mut ClassChoice, kind: &str) -> Result<()> {
+    let Some(file) = &class.file else { return Ok(()) };
+    let objects = yaml::read_objects(file)?;
+    let classes: Vec<_> = objects.iter().filter(|object| object.kind() == kind).collect();
+    match (&class.name, &*classes) {
+        (_, []) => return Err(InputError::in_file(file, format_args!("holds no {kind}")).into()),
+        (None, [only]) => class.name = Some(only.name().to_owned()),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn load_scripts(files: &[PathBuf]) -> Result<Vec<Script>> {
+    let mut scripts: Vec<Script> = Vec::new();
+    for file in files {
+        let script = Script::load(file)?;
+        if scripts.iter().any(|other| other.name() == script.name()) {
+            let cause = format!("another scenario is already named `{}`", script.name());
+            return Err(InputError::in_file(file, cause).into());
+        }
+        scripts.push(script);
+    }
+    Ok(scripts)
+}
+
+/// Reads the manifests and the policy, as far as that needs no tool and no network.
+fn check_files(cell: &Cell, layer: &Layer, previous: Option<&Layer>) -> Result<()> {
+    let mut services = Some(Services::default());
+    for package in &cell.variant.prerequisites {
+        match (pvcheck_install::check(package, &Services::pending())?, &mut services) {
+            (Some(objects), Some(services)) => services.expect(&objects, package.namespace()),
+            _ => services = None,
+        }
+    }
+    // What a chart or a URL holds is not known yet, so any Service might be among it.
+    let services = services.unwrap_or_else(Services::pending);
+    for layer @ Layer { keys, .. } in std::iter::once(layer).chain(previous) {
+        let parameters =
+            keys.storage_class.parameters.values().chain(keys.snapshot_class.parameters.values());
+        for value in parameters.chain(keys.chart.iter().flat_map(|chart| chart.set.values())) {
+            services.fill(value).map_err(|error| layer.error(Some(value), error))?;
+        }
+        pvcheck_install::check(&layer.package(), &services)?;
+    }
+    if let Some(file) = &cell.variant.iam_policy {
+        Policy::parse(&read_text(file)?, &shown(file))?;
+    }
+    for ExpectedFailure { scenario, .. } in &cell.variant.expected_failures {
+        // What follows the scenario in a case's name is only known once the cell runs.
+        let glob = scenario.split([' ', '[', '(']).next().unwrap_or_default();
+        check_glob(glob, std::slice::from_ref(cell))
+            .map_err(|cause| layer.error(Some(scenario), cause))?;
+    }
+    Ok(())
+}
+
+fn check_glob(glob: &str, cells: &[Cell]) -> Result<(), String> {
+    let names = || cells.iter().flat_map(Cell::scenario_names).chain([INSTALL, NO_FORBIDDEN]);
+    let pattern = WildMatch::new(glob);
+    if names().any(|name| pattern.matches(name)) {
+        return Ok(());
+    }
+    Err(format!("no scenario matches `{glob}`{}", suggest(glob, names())))
+}

@@ -1,0 +1,211 @@
+//! The install phase: the prerequisites, the snapshot controller, and then the variant.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use pvcheck_host::blocking;
+use pvcheck_install::{Installer, Placed};
+use pvcheck_model::image::{ImageRef, ImageSource};
+use pvcheck_model::k8s::AnyObject;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::Object;
+use pvcheck_model::record::{CaseRecord, INSTALL, Status};
+use pvcheck_model::redact::redacted;
+use pvcheck_model::stop::{Result, Stop};
+use pvcheck_model::units::counted;
+use pvcheck_model::wait::Stage;
+
+use super::context::{CellContext, Edit};
+use super::prepare::Release;
+use super::verdict::CaseResult;
+
+/// The deadline of each of the install's waits, unless the user sets one. It has to cover image
+/// pulls.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// The variant's objects as they were sent to the cluster, and whether they became ready.
+pub type Installed = (Vec<Object>, Result<()>);
+
+pub fn installer(context: &CellContext) -> Installer {
+    let timeout = context.cell.variant.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
+    Installer {
+        waiter: context.observed.waiter.with_timeout(timeout),
+        recorder: context.recorder.clone(),
+        kubeconfig: context.cluster.kubeconfig().to_owned(),
+        job: context.prepared.renderer.job.clone(),
+    }
+}
+
+/// Installs all that the cell needs, with the previous release where an upgrade follows.
+pub async fn first_release(context: &CellContext<'_>) -> Installed {
+    let releases = &context.prepared.releases;
+    let snapshot_controller = match surroundings(context).await {
+        Ok(workloads) => workloads,
+        Err(stop) => return (Vec::new(), Err(stop)),
+    };
+    let (objects, ready) = match &releases.previous {
+        Some(previous) => variant(context, previous, None, &[]).await,
+        None => under_test(context, &[]).await,
+    };
+    match (ready, &releases.snapshots) {
+        (Ok(()), Some(addon)) => {
+            (objects, await_support(context, addon, &snapshot_controller).await)
+        }
+        (ready, _) => (objects, ready),
+    }
+}
+
+/// Installs the release under test, over the objects of a `previous` one if there are any.
+pub async fn under_test(context: &CellContext<'_>, previous: &[Object]) -> Installed {
+    match &context.prepared.releases.variant {
+        Some(release) => variant(context, release, context.options.edit.as_ref(), previous).await,
+        None => (Vec::new(), Ok(())),
+    }
+}
+
+/// Reports the `install` case.
+pub async fn conclude(context: &CellContext<'_>, outcome: Result<()>) -> CaseResult {
+    let pods = context.observed.observer.ask(|state| state.owned::<Pod>().len()).await;
+    let verb = if context.cell.installs() { "ready" } else { "found" };
+    let summary =
+        format!("{} {verb} on Kubernetes {}", counted(pods, "pod"), context.observed.kubernetes);
+    let record = CaseRecord::new(INSTALL, outcome.map(|()| summary));
+    context
+        .report(context.result(CaseRecord { seconds: context.recorder.seconds(), ..record }).await)
+}
+
+/// Waits for the workloads that the variant's accounts have created.
+pub async fn await_owned(context: &CellContext<'_>) -> Result<()> {
+    let workloads = context.observed.observer.ask(|state| {
+        // Pods and Jobs that are made at run time come and go.
+        let lasting = state
+            .objects
+            .workloads()
+            .filter(|it| !matches!(it, AnyObject::Pod(_) | AnyObject::Job(_)));
+        Vec::from_iter(lasting.filter(|it| state.owns(*it)).cloned())
+    });
+    installer(context).await_ready(&workloads.await, Stage::Install).await
+}
+
+/// Installs what is not under test. It returns the snapshot controller, which starts while the
+/// variant does.
+async fn surroundings(context: &CellContext<'_>) -> Result<Vec<AnyObject>> {
+    let CellContext { cell, recorder, observed, prepared, .. } = context;
+    observed.catch_up(cell, recorder).await?;
+    if let Some(aws) = &prepared.releases.aws {
+        recorder.note(&aws.note());
+        aws.register_nodes(observed.waiter.watches.client()).await?;
+    }
+    for prerequisite in &prepared.releases.prerequisites {
+        await_support(context, prerequisite, &support(context, prerequisite).await?).await?;
+    }
+    match &prepared.releases.snapshots {
+        Some(addon) => support(context, addon).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+async fn support(context: &CellContext<'_>, release: &Release) -> Result<Vec<AnyObject>> {
+    let applied = async { apply(context, place(context, release, None).await?, &[]).await };
+    match applied.await {
+        Ok((_, objects)) => Ok(objects.iter().filter_map(Object::typed).collect()),
+        Err(stop) => Err(blame_environment(with_causes(context, stop).await, release)),
+    }
+}
+
+async fn await_support(
+    context: &CellContext<'_>,
+    release: &Release,
+    objects: &[AnyObject],
+) -> Result<()> {
+    installer(context)
+        .await_ready(objects, Stage::Other)
+        .await
+        .map_err(|stop| blame_environment(stop, release))
+}
+
+async fn variant(
+    context: &CellContext<'_>,
+    release: &Release,
+    edit: Option<&Edit>,
+    previous: &[Object],
+) -> Installed {
+    let placed = match place(context, release, edit).await {
+        Ok(placed) => placed,
+        Err(stop) => return (previous.to_vec(), Err(stop)),
+    };
+    let (objects, observer) = (placed.rendered.objects.clone(), &context.observed.observer);
+    observer.installing(&objects);
+    let install = async {
+        let (placed, applied) = apply(context, placed, previous).await?;
+        observer.adopt_written(&applied);
+        let workloads: Vec<_> = applied.iter().filter_map(Object::typed).collect();
+        installer(context).await_ready(&workloads, Stage::Install).await?;
+        installer(context).finish_upgrade(&placed, previous).await?;
+        await_owned(context).await
+    };
+    match install.await {
+        Ok(()) => (objects, Ok(())),
+        Err(stop) => (objects, Err(with_causes(context, stop).await)),
+    }
+}
+
+/// The release's objects as they will be in this cluster.
+async fn place(
+    context: &CellContext<'_>,
+    release: &Release,
+    edit: Option<&Edit>,
+) -> Result<Placed> {
+    context.recorder.step(Some(INSTALL), &format!("installing {}", release.package.name));
+    let (installer, mut rendered) = (installer(context), release.rendered.clone());
+    if rendered.uses_services {
+        let (renderer, release) = (context.prepared.renderer.clone(), release.clone());
+        let services = installer.services().await?;
+        rendered = blocking(move || renderer.with_addresses(&release, &services)).await?;
+    }
+    let mut placed = installer.place(rendered).await?;
+    let Some(edit) = edit else { return Ok(placed) };
+    edit(&mut placed.rendered.objects);
+    installer.place(placed.rendered).await
+}
+
+/// A node that pulls for itself would pass over pvcheck's image under the policy `Always`, so that
+/// is changed.
+async fn apply(
+    context: &CellContext<'_>,
+    mut placed: Placed,
+    previous: &[Object],
+) -> Result<(Placed, Vec<Object>)> {
+    let mut supplied = context.prepared.images.resolved();
+    supplied.retain(|image| image.source != ImageSource::Registry);
+    let is_supplied = |name: ImageRef| supplied.iter().any(|image| image.name == name.to_string());
+    for object in &mut placed.rendered.objects {
+        object.edit_pod_spec(|pod| {
+            for container in
+                pod.all_containers_mut().filter(|it| it.image.text().parse().is_ok_and(is_supplied))
+            {
+                container.image_pull_policy = Some("IfNotPresent".into());
+            }
+        });
+    }
+    installer(context).apply(&placed, previous).await.map(|applied| (placed, applied))
+}
+
+/// Gives a failure that has no findings those that its text shows, and those gathered so far.
+async fn with_causes(context: &CellContext<'_>, mut stop: Stop) -> Stop {
+    if stop.status == Status::Failed && stop.findings.is_empty() {
+        let text = redacted(&format!("{}\n{}", stop.message, stop.details));
+        stop.findings = pvcheck_diagnosis::text::findings_in(&text);
+        stop.findings
+            .extend(context.observed.observer.ask(|state| state.diagnosis.findings()).await);
+    }
+    stop
+}
+
+fn blame_environment(stop: Stop, release: &Release) -> Stop {
+    if stop.status != Status::Failed {
+        return stop;
+    }
+    let message = format!("{} did not install: {}", release.package.name, stop.message);
+    Stop { status: Status::Error, message, ..stop }
+}

@@ -1,0 +1,199 @@
+//! The observe phase: connects to a new cluster, and starts to gather evidence.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{
+    Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, ServiceAccount,
+};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, StorageClass};
+use pvcheck_clusters::Cluster;
+use pvcheck_host::{Job, blocking};
+use pvcheck_install::workload_kinds;
+use pvcheck_kube::{Client, Goal, Progress, Resource, Waiter, Watches};
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::image::ImageRef;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::record::Status;
+use pvcheck_model::recorder::Recorder;
+use pvcheck_model::stop::Stop;
+use pvcheck_observe::Observer;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::plan::Cell;
+
+/// The user's `--timeout` is about the variant, so the cluster has a deadline of its own.
+const CLUSTER_DEADLINE: Duration = Duration::from_secs(180);
+/// How long an existing cluster has to answer the first lists.
+const EXISTING_DEADLINE: Duration = Duration::from_secs(20);
+const HEALTH_CHECK: Duration = Duration::from_secs(1);
+/// A container engine under load may fail to answer, which says nothing of its containers.
+const MOST_UNANSWERED_CHECKS: u32 = 2;
+
+/// A cluster under observation. Dropping it ends the observation.
+pub struct Observed {
+    pub observer: Arc<Observer>,
+    /// A waiter with the cluster's own deadline.
+    pub waiter: Waiter,
+    /// What the names of the scenarios' namespaces start with.
+    pub prefix: String,
+    pub kubernetes: String,
+    _tasks: JoinSet<()>,
+}
+
+/// Without these there is no verdict.
+fn essential_kinds() -> [Resource; 8] {
+    [
+        Resource::of::<Pod>(),
+        Resource::of::<k8s_openapi::api::core::v1::Event>(),
+        Resource::of::<Node>(),
+        Resource::of::<PersistentVolumeClaim>(),
+        Resource::of::<PersistentVolume>(),
+        Resource::of::<StorageClass>(),
+        Resource::of::<CSIDriver>(),
+        Resource::of::<CSINode>(),
+    ]
+}
+
+/// These make a cause more exact. A user's own cluster may refuse them.
+fn helpful_kinds() -> Vec<Resource> {
+    let rbac = [
+        Resource::of::<ServiceAccount>(),
+        Resource::of::<Role>(),
+        Resource::of::<RoleBinding>(),
+        Resource::of::<ClusterRole>(),
+        Resource::of::<ClusterRoleBinding>(),
+    ];
+    workload_kinds().into_iter().chain(rbac).collect()
+}
+
+pub async fn start(
+    cell: &Cell,
+    cluster: &Arc<dyn Cluster>,
+    recorder: &Recorder,
+    halt: &CancellationToken,
+) -> Result<Observed> {
+    let client = Client::connect(cluster.kubeconfig()).await?;
+    let kubernetes =
+        halt.run_until_cancelled(client.version()).await.ok_or(Error::Interrupted)??;
+    let prefix = format!("pvcheck-{:06x}", rand::random_range(0..1 << 24));
+    let (new_images, images) = mpsc::unbounded_channel();
+    let clock_skew =
+        if cell.is_throwaway() { None } else { client.clock_skew().await }.unwrap_or_default();
+    let observer = Observer::start(pvcheck_observe::Settings {
+        client: client.clone(),
+        recorder: recorder.clone(),
+        test_prefix: prefix.clone(),
+        since: (!cell.is_throwaway()).then(|| Timestamp::now() + clock_skew),
+        clock_skew,
+        allow: cell.variant.allow.clone(),
+        new_images,
+        halt: halt.clone(),
+    })?;
+    let listener = observer.clone();
+    let waiter = Waiter {
+        watches: Watches::new(client, move |change| listener.observe(change)),
+        diagnoser: observer.clone(),
+        timeout: if cell.is_throwaway() { CLUSTER_DEADLINE } else { EXISTING_DEADLINE },
+        cancel: halt.clone(),
+    };
+    let mut tasks = JoinSet::new();
+    tasks.spawn(watch_health(cluster.clone(), observer.clone()));
+    let job = Job::recorded_by(recorder, halt.clone());
+    tasks.spawn(supply_images(cluster.clone(), images, observer.clone(), job));
+    let observed = Observed { observer, waiter, prefix, kubernetes, _tasks: tasks };
+    let cluster = cluster.clone();
+    observed.observer.follow_audit(blocking(move || cluster.audit_logs()).await?)?;
+    Ok(observed)
+}
+
+impl Observed {
+    /// Waits until the evidence is up to date with the cluster, and its nodes are Ready.
+    pub async fn catch_up(&self, cell: &Cell, recorder: &Recorder) -> Result<(), Stop> {
+        let (waiter, mut essential, helpful) =
+            (&self.waiter, essential_kinds().to_vec(), helpful_kinds());
+        essential.extend(cell.is_throwaway().then(Resource::of::<Secret>));
+        essential.iter().chain(&helpful).for_each(|kind| drop(waiter.watches.watch(kind)));
+        for kind in &essential {
+            waiter.synced(kind).await.map_err(|stop| stop.with_status(Status::Error))?;
+        }
+        let lists = futures::future::join_all(helpful.iter().map(|kind| waiter.synced(kind))).await;
+        for stop in lists.into_iter().filter_map(Result::err) {
+            recorder.note(&format!("Causes may be less exact: {}", stop.message));
+        }
+        let Some(nodes) = cell.cluster.nodes() else { return Ok(()) };
+        self.await_nodes(1 + nodes.workers as usize)
+            .await
+            .map_err(|stop| stop.with_status(Status::Error))
+    }
+
+    async fn await_nodes(&self, wanted: usize) -> Result<(), Stop> {
+        let nodes = self.waiter.watches.store::<Node>();
+        // The taint goes a moment later. Until then a DaemonSet wants no pod, and so looks ready.
+        let is_ready = |node: &&Arc<Node>| {
+            node.ready_status() == "True"
+                && node.taints().iter().all(|it| it.key != "node.kubernetes.io/not-ready")
+        };
+        let check = || {
+            let all = nodes.list();
+            match (all.iter().filter(is_ready).count(), wanted.max(all.len())) {
+                (ready, wanted) if ready >= wanted => Progress::Done,
+                (ready, wanted) => Progress::Pending(format!("{ready} of {wanted} are Ready")),
+            }
+        };
+        let objects = nodes.list().iter().map(|node| node.reference()).collect();
+        let goal = Goal { objects, ..Goal::general("the cluster's nodes to be Ready") };
+        self.waiter.state(std::slice::from_ref(&nodes.watch), goal, &check).await
+    }
+
+    /// Fails if a watch that the verdict rests on is down, and does not come back.
+    pub async fn check_watches(&self) -> Result<()> {
+        for kind in essential_kinds() {
+            let down = |stop| {
+                Error::Environment(format!("the watch on {} is down: {stop}", kind.api.plural))
+            };
+            self.waiter.with_timeout(EXISTING_DEADLINE).synced(&kind).await.map_err(down)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Observed {
+    fn drop(&mut self) {
+        self.observer.close();
+    }
+}
+
+/// Halts the cell once the provider says that its cluster has died.
+async fn watch_health(cluster: Arc<dyn Cluster>, observer: Arc<Observer>) {
+    let mut unanswered = 0;
+    loop {
+        tokio::time::sleep(HEALTH_CHECK).await;
+        let cluster = cluster.clone();
+        match blocking(move || cluster.check_health()).await {
+            Ok(()) => unanswered = 0,
+            Err(Error::Command(_)) if unanswered < MOST_UNANSWERED_CHECKS => unanswered += 1,
+            Err(error) => return observer.fail(error),
+        }
+    }
+}
+
+/// Supplies the images that only turn up at run time, such as a helper pod's.
+async fn supply_images(
+    cluster: Arc<dyn Cluster>,
+    mut images: mpsc::UnboundedReceiver<ImageRef>,
+    observer: Arc<Observer>,
+    job: Job,
+) {
+    while let Some(image) = images.recv().await {
+        let (cluster, job, wanted) = (cluster.clone(), job.clone(), image.clone());
+        // A failure shows as the pod's failed pull, and `Images` remembers its cause.
+        if blocking(move || cluster.supply(&wanted, &job)).await.is_err() {
+            observer.update(|_, state| state.diagnosis.image_unavailable(image));
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! The first two phases: settle all that a cell installs, so that bad input costs no cluster, and
+//! create the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
+
+use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
+use pvcheck_clusters::{Cluster, ClusterRequest, ClusterSpec};
+use pvcheck_diagnosis::programs::Program;
+use pvcheck_host::tools::Tools;
+use pvcheck_host::{Job, blocking};
+use pvcheck_images::{ImageOptions, Images};
+use pvcheck_install::{RenderContext, Rendered, Services};
+use pvcheck_model::error::Result;
+use pvcheck_model::image::{ImageRef, ImageSource};
+use pvcheck_model::k8s::VolumeSnapshot;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::Object;
+use pvcheck_model::rbac::Rule;
+use pvcheck_model::record::ImageRecord;
+use pvcheck_model::recorder::Recorder;
+use pvcheck_model::variant::{Capability, Package, Variant};
+use pvcheck_model::version::KubernetesVersion;
+use pvcheck_observe::ImageUse;
+use regex::Regex;
+
+use super::teardown::with_cluster_logs;
+use crate::aws::Aws;
+use crate::plan::Cell;
+
+/// All that is settled before a cluster starts.
+pub struct Prepared {
+    /// The cluster, with the provider that `auto` came to.
+    pub cluster: ClusterSpec,
+    pub images: Arc<Images>,
+    pub releases: Releases,
+    pub renderer: Renderer,
+}
+
+/// Something to install, with the means to render it again.
+#[derive(Clone)]
+pub struct Release {
+    pub package: Package,
+    pub rendered: Rendered,
+    aws: Option<Aws>,
+}
+
+/// All that one cell installs, in order.
+#[derive(Default)]
+pub struct Releases {
+    pub prerequisites: Vec<Release>,
+    /// The snapshot CRDs and controller, as far as they are needed and nothing else ships them.
+    pub snapshots: Option<Release>,
+    pub previous: Option<Release>,
+    pub variant: Option<Release>,
+    /// The model of AWS, where the variant runs the EBS driver.
+    pub aws: Option<Aws>,
+}
+
+/// What releases are rendered with.
+#[derive(Clone)]
+pub struct Renderer {
+    tools: Tools,
+    kubernetes: Option<KubernetesVersion>,
+    pub job: Job,
+}
+
+pub async fn prepare(
+    cell: &Cell,
+    snapshot_addon: &Package,
+    tools: &Tools,
+    job: &Job,
+) -> Result<Prepared> {
+    job.check()?;
+    let renderer =
+        Renderer { tools: tools.clone(), kubernetes: cell.kubernetes().cloned(), job: job.clone() };
+    let (cell, snapshot_addon) = (cell.clone(), snapshot_addon.clone());
+    blocking(move || {
+        let releases = Releases::of(&cell, snapshot_addon, &renderer)?;
+        let recipes =
+            [&cell.variant].into_iter().chain(&cell.previous).flat_map(|it| it.images.clone());
+        let options = ImageOptions {
+            pull: cell.pull,
+            loads: cell.loads.clone(),
+            recipes: recipes
+                .chain(releases.aws.as_ref().map(|_| crate::aws::recipe()).transpose()?)
+                .collect(),
+            built_in: pvcheck_fixtures::recipes(),
+            mirrors: cell.cluster.nodes().map(|nodes| nodes.mirrors.clone()).unwrap_or_default(),
+            ..ImageOptions::new(renderer.tools.clone())
+        };
+        let images = Arc::new(Images::new(options, &renderer.job)?);
+        Ok(Prepared { cluster: cell.cluster.resolve(&renderer.job)?, images, releases, renderer })
+    })
+    .await
+}
+
+impl Prepared {
+    pub async fn create_cluster(
+        &self,
+        cell: &Cell,
+        recorder: &Recorder,
+        job: &Job,
+    ) -> Result<Arc<dyn Cluster>> {
+        let mut preload = self.releases.images();
+        preload
+            .extend(pvcheck_suites::PROBE_IMAGE.parse().ok().filter(|_| !cell.variant.rbac_only));
+        let request = ClusterRequest {
+            images: self.images.clone(),
+            preload: preload.into_iter().collect(),
+            test_bundled: cell.tests_bundled(),
+        };
+        let (spec, recorder, job) = (self.cluster.clone(), recorder.clone(), job.clone());
+        let created = blocking(move || {
+            with_cluster_logs(&recorder, |logs| spec.create(&request, logs, &job))
+        });
+        created.await.map(Arc::from)
+    }
+
+    /// The images that ran, whether pvcheck supplied them or a node pulled them for a pod under
+    /// test.
+    pub fn image_records(&self, seen: &BTreeMap<ImageRef, ImageUse>) -> Vec<ImageRecord> {
+        let resolved = self.images.resolved();
+        let record = |(image, usage): (&ImageRef, &ImageUse)| {
+            let (name, digest) =
+                (image.to_string(), usage.id.as_ref()?.rsplit('@').next()?.to_owned());
+            let supplied = resolved.iter().find(|record| record.name == name).cloned();
+            supplied.or(usage.under_test.then_some(ImageRecord {
+                name,
+                digest,
+                source: ImageSource::Registry,
+            }))
+        };
+        seen.iter().filter_map(record).collect()
+    }
+
+    /// Each `--load` of which no pod named an image.
+    pub fn unused_loads(&self, seen: &BTreeMap<ImageRef, ImageUse>) -> Vec<String> {
+        let loads = self.images.loaded().iter();
+        let unused = loads.filter(|load| !load.names.iter().any(|name| seen.contains_key(name)));
+        unused.map(|load| load.argument.clone()).collect()
+    }
+}
+
+impl Renderer {
+    fn render(&self, package: &Package, services: &Services) -> Result<Rendered> {
+        let context =
+            RenderContext { tools: &self.tools, kubernetes: self.kubernetes.as_ref(), services };
+        pvcheck_install::render(package, &context, &self.job)
+    }
+
+    fn release(&self, package: &Package) -> Result<Release> {
+        Ok(Release {
+            rendered: self.render(package, &Services::pending())?,
+            package: package.clone(),
+            aws: None,
+        })
+    }
+
+    /// Renders `release` again, with the real addresses of the Services that it refers to.
+    pub fn with_addresses(&self, release: &Release, services: &Services) -> Result<Rendered> {
+        let mut rendered = self.render(&release.package, services)?;
+        if let Some(aws) = &release.aws {
+            aws.rewire(&mut rendered.objects)?;
+        }
+        Ok(rendered)
+    }
+}
+
+impl Releases {
+    fn of(cell: &Cell, snapshot_addon: Package, renderer: &Renderer) -> Result<Self> {
+        let variant = &cell.variant;
+        let Some(package) = variant.package() else {
+            return Ok(Self {
+                aws: Aws::of(variant, &[], cell.is_throwaway())?,
+                ..Self::default()
+            });
+        };
+        let upgrades = cell.selects("upgrade") && !variant.rbac_only;
+        let previous = cell.previous.as_ref().and_then(Variant::package).filter(|_| upgrades);
+        let prerequisites =
+            variant.prerequisites.iter().map(|it| renderer.release(it)).collect::<Result<_>>()?;
+        let mut previous = previous.map(|previous| renderer.release(previous)).transpose()?;
+        let mut release = renderer.release(package)?;
+        let aws = Aws::of(variant, &release.rendered.objects, cell.is_throwaway())?;
+        if let Some(aws) = &aws {
+            for release in previous.iter_mut().chain([&mut release]) {
+                aws.rewire(&mut release.rendered.objects)?;
+                release.aws = Some(aws.clone());
+            }
+        }
+        let mut releases =
+            Self { prerequisites, snapshots: None, previous, variant: Some(release), aws };
+        if variant.capabilities.get(&Capability::Snapshots) == Some(&true)
+            || releases.objects().any(uses_snapshots)
+        {
+            let name = "the snapshot CRDs and controller".to_owned();
+            let mut addon = renderer.release(&Package { name, ..snapshot_addon })?;
+            leave_out_what_is_shipped(
+                &mut addon.rendered.objects,
+                &Vec::from_iter(releases.objects()),
+            );
+            releases.snapshots = Some(addon).filter(|addon| !addon.rendered.objects.is_empty());
+        }
+        Ok(releases)
+    }
+
+    fn objects(&self) -> impl Iterator<Item = &Object> {
+        let all = self
+            .prerequisites
+            .iter()
+            .chain(&self.snapshots)
+            .chain(&self.previous)
+            .chain(&self.variant);
+        all.flat_map(|release| &release.rendered.objects)
+    }
+
+    /// The images that pods are likely to name: the workloads', and those of pod templates in
+    /// ConfigMaps.
+    fn images(&self) -> BTreeSet<ImageRef> {
+        static IMAGE_LINE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"(?m)^[\s-]*image:[ \t]*["']?([^\s"']+)"#).expect("a valid pattern")
+        });
+        let mut images = BTreeSet::new();
+        for object in self.objects() {
+            let map = Some(object)
+                .filter(|it| it.kind() == ConfigMap::KIND)
+                .and_then(Object::parse::<ConfigMap>);
+            for text in map.and_then(|map| map.data).unwrap_or_default().values() {
+                images
+                    .extend(IMAGE_LINE.captures_iter(text).filter_map(|line| line[1].parse().ok()));
+            }
+            let is_for_windows = |pod: &PodSpec| {
+                pod.node_selector
+                    .iter()
+                    .flatten()
+                    .any(|(key, os)| key == "kubernetes.io/os" && os == "windows")
+            };
+            let has_no_replicas =
+                object.is_workload() && object.typed().and_then(|it| it.replicas()) == Some(0);
+            for pod in
+                object.pod_spec().iter().filter(|pod| !has_no_replicas && !is_for_windows(pod))
+            {
+                images.extend(pod.all_containers().filter_map(|it| it.image.text().parse().ok()));
+            }
+        }
+        images
+    }
+}
+
+fn uses_snapshots(object: &Object) -> bool {
+    object.group() == VolumeSnapshot::GROUP
+        || Rule::all_of(object)
+            .iter()
+            .flat_map(|rule| &rule.api_groups)
+            .any(|it| it == VolumeSnapshot::GROUP)
+        || Program::Snapshotter.runs_in(&object.containers())
+}
+
+fn leave_out_what_is_shipped(addon: &mut Vec<Object>, shipped: &[&Object]) {
+    let is_definition = |object: &Object| object.kind() == "CustomResourceDefinition";
+    let has_controller =
+        shipped.iter().any(|it| Program::SnapshotController.runs_in(&it.containers()));
+    addon.retain(|object| match is_definition(object) {
+        true => !shipped.iter().any(|other| is_definition(other) && other.name() == object.name()),
+        false => !has_controller,
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use pvcheck_model::yaml::parse_objects;
+
+    use super::*;
+
+    const DEFINITION: &str = "{apiVersion: apiextensions.k8s.io/v1, kind: \
+        CustomResourceDefinition, metadata: {name: volumesnapshots.snapshot.storage.k8s.io}}";
+    const CONTROLLER: &str = "{apiVersion: v1, kind: Pod, metadata: {name: c}, spec: {containers: \
+        [{image: example.com/snapshot-controller:v8}]}}";
+
+    #[test]
+    fn each_part_of_the_snapshot_addon_gives_way_to_the_variants_own() {
+        let addon = parse_objects(&format!("---\n{DEFINITION}\n---\n{CONTROLLER}"), "f").unwrap();
+        for (shipped, supplied) in [
+            (&addon[..0], &addon[..]),
+            (&addon[..1], &addon[1..]),
+            (&addon[1..], &addon[..1]),
+            (&addon[..], &addon[..0]),
+        ] {
+            let mut left = addon.clone();
+            leave_out_what_is_shipped(&mut left, &shipped.iter().collect::<Vec<_>>());
+            assert_eq!(left, supplied);
+        }
+    }
+}

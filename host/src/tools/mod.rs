@@ -1,0 +1,222 @@
+//! The programs that pvcheck runs: from PATH when suitable, else fetched once into the cache.
+
+mod catalogue;
+mod fetch;
+mod version;
+mod vet;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use catalogue::Source;
+pub use catalogue::Tool;
+use pvcheck_model::error::{Error, Result};
+pub use version::KubernetesRelease;
+use version::Version;
+
+use crate::Job;
+use crate::cache::Cache;
+
+/// Where distributions put programs that are not on an ordinary user's PATH.
+const SYSTEM_FOLDERS: [&str; 5] =
+    ["/usr/sbin", "/sbin", "/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
+/// Where a cache entry may hold its programs.
+const ENTRY_FOLDERS: [&str; 7] =
+    ["env/bin", "env/lib/cni", "bin", "sbin", "usr/bin", "usr/sbin", "usr/lib/cni"];
+
+/// Finds and fetches tools.
+#[derive(Clone, Debug)]
+pub struct Tools {
+    cache: Cache,
+    search_path: Vec<PathBuf>,
+}
+
+/// A usable copy of a tool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Installed {
+    /// The first of [`Tool::programs`]. The others are beside it.
+    pub program: PathBuf,
+    /// Folders for `LD_LIBRARY_PATH`, where libraries had to be unpacked with the tool.
+    pub libraries: Vec<PathBuf>,
+}
+
+/// Whether a tool can be had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It is on PATH or in the cache.
+    Present(Installed),
+    /// It would be fetched from the package that this describes.
+    Fetchable(String),
+    /// It cannot be fetched. This says what to install.
+    Missing(String),
+}
+
+impl Tools {
+    /// Tools from this process's PATH, or else in `cache`.
+    pub fn new(cache: Cache) -> Self {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let search_path = std::env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .chain(SYSTEM_FOLDERS.map(PathBuf::from))
+            .collect();
+        Self { cache, search_path }
+    }
+
+    /// The cache that tools are fetched into.
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// The program `name` on PATH, for one that pvcheck never fetches.
+    pub fn on_path(&self, name: &str) -> Option<PathBuf> {
+        self.search_path.iter().find_map(|folder| all_in(folder, &[name]))
+    }
+
+    /// The path of the tool's first program, which is fetched if need be.
+    pub fn get(&self, tool: Tool, job: &Job) -> Result<PathBuf> {
+        Ok(self.install(tool, job)?.program)
+    }
+
+    /// As [`get`](Self::get), for a tool that may come with libraries.
+    pub fn install(&self, tool: Tool, job: &Job) -> Result<Installed> {
+        match self.status(tool, job)? {
+            Status::Present(installed) => return Ok(installed),
+            Status::Missing(advice) => return Err(Error::Environment(advice)),
+            Status::Fetchable(_) => {}
+        }
+        let mut failures = Vec::new();
+        for source in tool.sources() {
+            if !self.can_fetch(source, job)? {
+                continue;
+            }
+            match self.fetch(tool, source, job) {
+                Ok(installed) => return Ok(installed),
+                Err(error) => failures.push(format!("cannot fetch {source}: {error}")),
+            }
+            job.check()?;
+        }
+        failures.push(format!("To go on without fetching, {}.", by_hand(tool)));
+        Err(Error::Environment(failures.join("\n")))
+    }
+
+    /// The folder into which the distribution's `package` is unpacked, for one that is no [`Tool`].
+    pub fn unpack_apt(&self, package: &str, job: &Job) -> Result<PathBuf> {
+        self.cache.entry(&format!("tools/{package}-apt"), job, |entry| {
+            let missing = || Error::Environment(format!("apt-get is needed to fetch {package}"));
+            fetch::apt(
+                &self.on_path("apt-get").ok_or_else(missing)?,
+                package,
+                entry,
+                &self.cache,
+                job,
+            )
+        })
+    }
+
+    /// Says whether the tool can be had. It fetches nothing.
+    pub fn status(&self, tool: Tool, job: &Job) -> Result<Status> {
+        let mut unsuitable = None;
+        for program in self.search_path.iter().filter_map(|folder| all_in(folder, tool.programs()))
+        {
+            let copy = Installed { program, libraries: Vec::new() };
+            match vet::vet(tool, &copy, &self.cache, job) {
+                Ok(()) => return Ok(Status::Present(copy)),
+                Err(reason) => unsuitable = unsuitable.or(Some(reason)),
+            }
+            job.check()?;
+        }
+        let sources = tool.sources();
+        if let (Tool::Kubernetes(wanted), []) = (tool, &*sources) {
+            return Err(KubernetesRelease::unavailable(wanted));
+        }
+        let cached = |source: &Source| in_entry(tool, &self.cache.existing(&source.entry(tool))?);
+        if let Some(installed) = sources.iter().find_map(cached) {
+            return Ok(Status::Present(installed));
+        }
+        for source in &sources {
+            if self.can_fetch(*source, job)? {
+                return Ok(Status::Fetchable(source.to_string()));
+            }
+        }
+        let problem = unsuitable.unwrap_or_else(|| format!("found no {tool}"));
+        let clients: Vec<_> =
+            sources.iter().map(|source| format!("{} (for {source})", source.client())).collect();
+        Ok(Status::Missing(format!(
+            "{problem}: {}, or let pvcheck fetch it by installing {}",
+            by_hand(tool),
+            clients.join(" or ")
+        )))
+    }
+
+    fn can_fetch(&self, source: Source, job: &Job) -> Result<bool> {
+        Ok(match source {
+            Source::Conda(..) => self.conda().is_some(),
+            Source::Apt(_) => self.on_path("apt-get").is_some(),
+            Source::Go(_) => !matches!(self.status(Tool::Go, job)?, Status::Missing(_)),
+        })
+    }
+
+    fn conda(&self) -> Option<PathBuf> {
+        ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.on_path(name))
+    }
+
+    fn fetch(&self, tool: Tool, source: Source, job: &Job) -> Result<Installed> {
+        let needed = |client: Option<PathBuf>| {
+            client.ok_or_else(|| Error::Environment(format!("{} is missing", source.client())))
+        };
+        let programs = |entry: &Path| {
+            in_entry(tool, entry).ok_or_else(|| {
+                let programs = tool.programs().join(", ");
+                Error::Environment(format!("{} does not hold {programs}", entry.display()))
+            })
+        };
+        programs(&self.cache.entry(&source.entry(tool), job, |entry| {
+            job.step(format!("fetching {source}"));
+            match source {
+                Source::Conda(packages, version) => {
+                    fetch::conda(&needed(self.conda())?, packages, version, entry, job)?;
+                }
+                Source::Go(program) => {
+                    fetch::go(&self.get(Tool::Go, job)?, program, tool.programs()[0], entry, job)?;
+                }
+                Source::Apt(package) => {
+                    let client = needed(self.on_path("apt-get"))?;
+                    fetch::apt(&client, package, entry, &self.cache, job)?;
+                    // The distribution chose the version, so it may be too old.
+                    vet::vet(tool, &programs(entry)?, &self.cache, job)
+                        .map_err(Error::Environment)?;
+                }
+            }
+            programs(entry).map(drop)
+        })?)
+    }
+}
+
+fn by_hand(tool: Tool) -> String {
+    format!("put {} ({}) on PATH", tool.programs().join(", "), tool.requirement())
+}
+
+/// The path of the first of `programs`, if `folder` holds them all.
+fn all_in(folder: &Path, programs: &[&str]) -> Option<PathBuf> {
+    let is_program = |name: &&str| {
+        fs::metadata(folder.join(name))
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    programs.iter().all(is_program).then(|| folder.join(programs[0]))
+}
+
+fn in_entry(tool: Tool, entry: &Path) -> Option<Installed> {
+    let program =
+        ENTRY_FOLDERS.iter().find_map(|folder| all_in(&entry.join(folder), tool.programs()))?;
+    let libraries = ["lib", "usr/lib"]
+        .iter()
+        .flat_map(|folder| fs::read_dir(entry.join(folder)).into_iter().flatten().flatten())
+        .filter(|folder| folder.file_name().to_string_lossy().contains("-linux-"))
+        .map(|folder| folder.path())
+        .collect();
+    Some(Installed { program, libraries })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,50 @@
+//! The settings that say where images may come from.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pvcheck_host::tools::Tools;
+use pvcheck_model::image::{Pull, Recipe};
+
+use crate::registry;
+
+/// The variable that names a Linux build of pvcheck, for hosts whose own build cannot run in a pod.
+pub(crate) const LINUX_BINARY_VARIABLE: &str = "PVCHECK_LINUX_BINARY";
+
+/// Where a cell's images may come from.
+#[derive(Clone)]
+pub struct ImageOptions {
+    /// For Go, BusyBox and the cache.
+    pub tools: Tools,
+    /// Whether registries may be contacted.
+    pub pull: Pull,
+    /// Archives, and images in the local engine.
+    pub loads: Vec<String>,
+    /// The user's recipes. Of two for one name, the last counts.
+    pub recipes: Vec<Recipe>,
+    /// pvcheck's recipes.
+    pub built_in: Vec<Recipe>,
+    /// For each registry host, the URL of a mirror.
+    pub mirrors: BTreeMap<String, String>,
+    /// A Linux build of pvcheck to put into images in place of the running program.
+    pub linux_binary: Option<PathBuf>,
+    /// Docker's `config.json`, for credentials.
+    pub docker_config: Option<PathBuf>,
+}
+
+impl ImageOptions {
+    /// No loads, recipes or mirrors; the rest is read from the environment.
+    pub fn new(tools: Tools) -> Self {
+        let linux_binary = std::env::var_os(LINUX_BINARY_VARIABLE).filter(|path| !path.is_empty());
+        Self {
+            tools,
+            pull: Pull::Auto,
+            loads: Vec::new(),
+            recipes: Vec::new(),
+            built_in: Vec::new(),
+            mirrors: BTreeMap::new(),
+            linux_binary: linux_binary.map(PathBuf::from),
+            docker_config: registry::credentials::default_file(),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Decides where each image of a cell comes from, and gets it once.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use pvcheck_host::Job;
+use pvcheck_host::tools::Tools;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::image::{ImageRef, ImageSource, Pull, Recipe};
+use pvcheck_model::record::ImageRecord;
+use pvcheck_model::sync::lock;
+
+use crate::registry::Registries;
+use crate::{Image, ImageOptions, Load, load, recipe, registry};
+
+/// How often a thread that waits for another's image checks for cancellation.
+const CANCEL_CHECK: Duration = Duration::from_millis(50);
+
+/// The images of one cell.
+pub struct Images {
+    options: ImageOptions,
+    loads: Vec<Load>,
+    loaded: Vec<Image>,
+    registries: Registries,
+    /// Each name that was asked for. `None` means that a thread is working on it.
+    outcomes: Mutex<BTreeMap<ImageRef, Option<Result<Arc<Image>>>>>,
+    settled: Condvar,
+}
+
+impl Images {
+    /// Reads the loads and checks the user's recipes.
+    pub fn new(options: ImageOptions, job: &Job) -> Result<Self> {
+        options.recipes.iter().try_for_each(recipe::check)?;
+        let (mut loads, mut loaded) = (Vec::<Load>::new(), Vec::<Image>::new());
+        for argument in &options.loads {
+            let images = load::read(argument, options.tools.cache(), job);
+            job.check()?;
+            let images = images?;
+            let names = images.iter().map(|image| image.name.clone()).collect();
+            loads.push(Load { argument: argument.clone(), names });
+            for image in images {
+                if loaded.iter().any(|other| other.name == image.name && other.id != image.id) {
+                    return Err(Error::Usage(format!(
+                        "--load {argument}: another image is already loaded as {}",
+                        image.name
+                    )));
+                }
+                loaded.push(image);
+            }
+        }
+        let (registries, outcomes, settled) = Default::default();
+        Ok(Self { options, loads, loaded, registries, outcomes, settled })
+    }
+
+    /// Whether registries may be contacted.
+    pub fn pull(&self) -> Pull {
+        self.options.pull
+    }
+
+    /// The tools and the cache that images are made with.
+    pub fn tools(&self) -> &Tools {
+        &self.options.tools
+    }
+
+    /// What each `--load` gave.
+    pub fn loaded(&self) -> &[Load] {
+        &self.loads
+    }
+
+    /// Whether a load or a user's recipe has `name`, so that it must not be pulled.
+    pub fn overrides(&self, name: &ImageRef) -> bool {
+        self.load_of(name).is_some() || recipe_in(&self.options.recipes, name).is_some()
+    }
+
+    /// Gets the image from a load or a user's recipe, else from its registry, else from a built-in
+    /// recipe. Each name is worked out once, whichever threads ask.
+    pub fn resolve(&self, name: &ImageRef, job: &Job) -> Result<Arc<Image>> {
+        let mut outcomes = lock(&self.outcomes);
+        while let Some(outcome) = outcomes.get(name) {
+            if let Some(outcome) = outcome {
+                return outcome.clone();
+            }
+            job.check()?;
+            let woken = self.settled.wait_timeout(outcomes, CANCEL_CHECK);
+            outcomes = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        outcomes.insert(name.clone(), None);
+        drop(outcomes);
+        let found = self.find(name, job);
+        let outcome = job.check().and(found).map(Arc::new);
+        match outcome {
+            // Another caller's job may still be running.
+            Err(Error::Interrupted) => lock(&self.outcomes).remove(name),
+            _ => lock(&self.outcomes).insert(name.clone(), Some(outcome.clone())),
+        };
+        self.settled.notify_all();
+        outcome
+    }
+
+    /// Whether a node that can reach registries should be left to pull `name` for itself.
+    pub fn left_to_node(&self, name: &ImageRef, job: &Job) -> bool {
+        self.options.pull == Pull::Auto
+            && !self.overrides(name)
+            && recipe_in(&self.options.built_in, name).is_none_or(|recipe| {
+                stands_in(recipe) && self.registries.probe(name, &self.options, job).is_ok()
+            })
+    }
+
+    /// Assembles an image that a provider needs for itself. It is not among [`Self::resolved`].
+    pub fn assemble(&self, recipe: &Recipe, job: &Job) -> Result<Arc<Image>> {
+        let image = self.assemble_built_in(recipe, job);
+        job.check().and(image).map(Arc::new)
+    }
+
+    /// The images that have been resolved so far.
+    pub fn resolved(&self) -> Vec<ImageRecord> {
+        let records = self.images().into_iter().map(|image| ImageRecord {
+            name: image.name.to_string(),
+            digest: image.name.digest.clone().unwrap_or_else(|| image.digest.clone()),
+            source: image.source,
+        });
+        records.collect()
+    }
+
+    /// Why `name` could not be resolved, if it was tried and failed.
+    pub fn failure(&self, name: &ImageRef) -> Option<Error> {
+        // A node leaves out the tag when it asks for a name that has a digest.
+        let bare = name.digest.is_some().then(|| ImageRef { tag: None, ..name.clone() });
+        let outcomes = lock(&self.outcomes);
+        outcomes.get(name).or_else(|| outcomes.get(&bare?))?.clone()?.err()
+    }
+
+    pub(crate) fn images(&self) -> Vec<Arc<Image>> {
+        lock(&self.outcomes).values().flatten().flatten().cloned().collect()
+    }
+
+    fn load_of(&self, name: &ImageRef) -> Option<&Image> {
+        self.loaded.iter().find(|image| match &name.digest {
+            Some(digest) => image.document(digest).is_some(),
+            None => image.name == *name,
+        })
+    }
+
+    fn find(&self, name: &ImageRef, job: &Job) -> Result<Image> {
+        if let Some(image) = self.load_of(name) {
+            let mut image = image.clone();
+            image.name = name.clone();
+            return Ok(image);
+        }
+        if let Some(recipe) = recipe_in(&self.options.recipes, name) {
+            return recipe::assemble(recipe, ImageSource::Recipe, &self.options, job);
+        }
+        let cached = || registry::cached(name, self.options.tools.cache());
+        match (recipe_in(&self.options.built_in, name), self.options.pull) {
+            (Some(recipe), pull) if pull == Pull::Never || !stands_in(recipe) => {
+                self.assemble_built_in(recipe, job)
+            }
+            (_, Pull::Never) => cached().ok_or_else(|| {
+                self.with_ways_out(name, format!("nothing provides {name} under `--pull never`"))
+            }),
+            (built_in, Pull::Auto) => {
+                match (self.registries.pull(name, &self.options, job), built_in) {
+                    (Err(Error::Environment(_)), _) if let Some(image) = cached() => Ok(image),
+                    (Err(Error::Environment(_) | Error::Variant(_)), Some(recipe)) => {
+                        self.assemble_built_in(recipe, job)
+                    }
+                    (Err(Error::Environment(cause)), None) => Err(self.with_ways_out(name, cause)),
+                    (pulled, _) => pulled,
+                }
+            }
+        }
+    }
+
+    fn assemble_built_in(&self, recipe: &Recipe, job: &Job) -> Result<Image> {
+        let image = recipe::assemble(recipe, ImageSource::BuiltInRecipe, &self.options, job);
+        // Our own recipe's failure says nothing about the thing under test or the user's input.
+        image.map_err(|error| match error {
+            Error::Variant(_) | Error::Usage(_) => Error::Environment(error.to_string()),
+            other => other,
+        })
+    }
+
+    fn with_ways_out(&self, name: &ImageRef, cause: String) -> Error {
+        let recipes = self.options.recipes.iter().chain(&self.options.built_in);
+        let tags: std::collections::BTreeSet<_> = recipes
+            .map(|recipe| &recipe.name)
+            .filter(|it| (&it.registry, &it.repository) == (&name.registry, &name.repository))
+            .filter_map(|it| it.tag.as_deref())
+            .collect();
+        let known = match Vec::from_iter(tags).join(", ") {
+            tags if tags.is_empty() => tags,
+            tags => format!(" There are recipes only for these tags: {tags}."),
+        };
+        let pinned = name.digest.as_ref().map_or("", |_| " No recipe can match a digest.");
+        let pull = if self.pull() == Pull::Never { ", or use `--pull auto`" } else { "" };
+        Error::Environment(format!(
+            "{cause}.{known}{pinned} Give the image with `--load`, or give it a recipe under \
+             `images` in the variant{pull}."
+        ))
+    }
+}
+
+fn recipe_in<'a>(recipes: &'a [Recipe], name: &ImageRef) -> Option<&'a Recipe> {
+    recipes.iter().rfind(|recipe| recipe.name == *name)
+}
+
+/// Whether a built-in recipe stands in for a published image. The others hold pvcheck's own code,
+/// so whatever a registry has under their names is something else.
+fn stands_in(recipe: &Recipe) -> bool {
+    !recipe.pvcheck && recipe.files.is_empty() && recipe.go.iter().all(|go| go.folder.is_none())
+}

@@ -1,0 +1,15 @@
+//! Gets a variant running: renders its objects, applies them, and waits until they are ready.
+//!
+//! This crate is internal to pvcheck and makes no promise of stability.
+
+mod apply;
+mod installer;
+mod ready;
+mod render;
+
+pub use installer::{Installer, Placed};
+pub use ready::{is_awaited, workload_kinds};
+pub use render::{
+    RenderContext, Rendered, Services, apply_patches, check, is_outage, post_render, read_values,
+    render, without_credentials,
+};

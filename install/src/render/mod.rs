@@ -1,0 +1,105 @@
+//! Turns manifests, kustomizations and charts into objects. It blocks, and needs no cluster.
+
+mod download;
+mod helm;
+mod manifests;
+mod patch;
+mod revoke;
+mod services;
+
+pub use download::without_credentials;
+pub use helm::post_render::post_render;
+pub use helm::{HelmRelease, read_values};
+pub use manifests::is_outage;
+pub use patch::apply_patches;
+use pvcheck_host::Job;
+use pvcheck_host::tools::Tools;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::is_url;
+use pvcheck_model::object::Object;
+use pvcheck_model::redact::hide_secrets;
+use pvcheck_model::variant::Package;
+use pvcheck_model::version::KubernetesVersion;
+pub use services::Services;
+
+/// What a package is rendered for.
+pub struct RenderContext<'a> {
+    /// Where Helm and kustomize come from.
+    pub tools: &'a Tools,
+    /// The version that a chart is told of.
+    pub kubernetes: Option<&'a KubernetesVersion>,
+    /// The addresses of the prerequisites' Services.
+    pub services: &'a Services,
+}
+
+/// The objects of a package.
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    /// They are in the order written, with patches applied and with no namespace filled in.
+    pub objects: Vec<Object>,
+    /// The namespace of objects that name none.
+    pub namespace: String,
+    /// The release that installs the objects of a chart.
+    pub(crate) helm: Option<HelmRelease>,
+    /// Whether it must be rendered again once the prerequisites' addresses are known.
+    pub uses_services: bool,
+}
+
+/// Checks all that needs no tool and no network. Where that is the whole package, it gives the
+/// objects.
+pub fn check(package: &Package, services: &Services) -> Result<Option<Vec<Object>>> {
+    package.patches.iter().try_for_each(patch::check)?;
+    let mut objects = Vec::new();
+    for path in package.manifests.iter().filter(|entry| !is_url(entry)) {
+        objects.extend(manifests::read(path.as_ref())?);
+    }
+    for value in package.chart.iter().flat_map(|chart| chart.set.values()) {
+        services.fill(value)?;
+    }
+    let has_url = package.manifests.iter().any(|entry| is_url(entry));
+    if has_url || package.kustomize.is_some() || package.chart.is_some() {
+        return Ok(None);
+    }
+    finish(package, &mut objects, services)?;
+    Ok(Some(objects))
+}
+
+/// Renders a package.
+pub fn render(package: &Package, context: &RenderContext, job: &Job) -> Result<Rendered> {
+    let namespace = package.namespace().to_owned();
+    let helm = package
+        .chart
+        .as_ref()
+        .map(|chart| HelmRelease::render(chart, &namespace, context, job))
+        .transpose()?;
+    let mut objects = helm.as_ref().map(HelmRelease::objects).unwrap_or_default().to_vec();
+    if let Some(folder) = &package.kustomize {
+        objects.extend(manifests::kustomize(folder, context.tools, job)?);
+    }
+    for entry in &package.manifests {
+        objects.extend(match is_url(entry) {
+            true => manifests::fetch(entry, job)?,
+            false => manifests::read(entry.as_ref())?,
+        });
+    }
+    let mut uses_services = finish(package, &mut objects, context.services)?;
+    if let Some(helm) = &helm {
+        helm.check_reach(&objects)?;
+        uses_services |= helm.uses_services();
+    }
+    hide_secrets(&objects);
+    Ok(Rendered { objects, namespace, helm, uses_services })
+}
+
+/// Applies the patches and fills in Service addresses. It says whether there were any to fill in.
+fn finish(package: &Package, objects: &mut Vec<Object>, services: &Services) -> Result<bool> {
+    if objects.is_empty() && !package.manifests.is_empty() {
+        let files: Vec<_> = package.manifests.iter().map(|url| without_credentials(url)).collect();
+        return Err(Error::Usage(format!("{}: holds no objects", files.join(", "))));
+    }
+    if objects.is_empty() && (package.chart.is_some() || package.kustomize.is_some()) {
+        return Err(Error::Usage(format!("{} renders no objects", package.name)));
+    }
+    apply_patches(objects, &package.patches, package.namespace())?;
+    objects.iter_mut().try_fold(false, |any, object| Ok(services.fill_object(object)? || any))
+}

@@ -1,0 +1,138 @@
+//! Records what happens in one cell, and tells the reporters as it happens.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use crate::error::{Error, Result};
+use crate::event::{Event, EventSink};
+use crate::finding::Finding;
+use crate::record::{CaseRecord, CellId, Moment, MomentKind};
+use crate::sync::lock;
+
+/// The timeline keeps this many cluster events. The cell's events file has them all.
+const MOST_EVENTS: usize = 500;
+
+/// Creates an evidence file of a cell, by its name within the cell's folder.
+pub type CreateFile = Arc<dyn Fn(&CellId, &str) -> io::Result<File> + Send + Sync>;
+
+/// The timeline and the notes of one cell. Clones share them.
+#[derive(Clone)]
+pub struct Recorder {
+    cell: CellId,
+    /// The name of a round of `--fix`, which shows only its progress and has a subfolder for its
+    /// evidence.
+    round: Option<String>,
+    events: EventSink,
+    create_file: CreateFile,
+    started: Instant,
+    recorded: Arc<Mutex<Recorded>>,
+}
+
+/// What a [`Recorder`] has gathered.
+#[derive(Default)]
+pub struct Recorded {
+    /// Steps, events and findings, in order.
+    pub timeline: Vec<Moment>,
+    /// What a reader must know to trust the result.
+    pub notes: Vec<String>,
+    cluster_events: usize,
+}
+
+impl Recorder {
+    /// Starts the cell's clock.
+    pub fn new(
+        cell: CellId,
+        round: Option<String>,
+        events: EventSink,
+        create_file: CreateFile,
+    ) -> Self {
+        Self { cell, round, events, create_file, started: Instant::now(), recorded: Arc::default() }
+    }
+
+    /// The time since the cell started.
+    pub fn seconds(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    /// Says that a case, or else the cell itself, begins a step.
+    pub fn step(&self, case: Option<&str>, text: &str) {
+        self.moment(MomentKind::Step, case, text);
+        match &self.round {
+            Some(round) => self.progress(format!("{round}: {text}")),
+            None => self.show(Event::Step {
+                cell: self.cell.clone(),
+                case: case.map(str::to_owned),
+                text: text.to_owned(),
+            }),
+        }
+    }
+
+    /// Says how far a long step is.
+    pub fn progress(&self, text: String) {
+        self.events.send(Event::Progress { cell: self.cell.clone(), text });
+    }
+
+    /// Adds an event of the cluster's to the timeline.
+    pub fn cluster_event(&self, text: &str) {
+        let mut recorded = lock(&self.recorded);
+        recorded.cluster_events += 1;
+        if recorded.cluster_events <= MOST_EVENTS {
+            drop(recorded);
+            self.moment(MomentKind::Event, None, text);
+        }
+    }
+
+    /// Shows a finding that has just appeared.
+    pub fn finding(&self, finding: Finding) {
+        self.moment(MomentKind::Finding, None, &finding.message);
+        self.show(Event::Finding(self.cell.clone(), Box::new(finding)));
+    }
+
+    /// Records something that a reader must know to trust the result.
+    pub fn note(&self, text: &str) {
+        let notes = &mut lock(&self.recorded).notes;
+        if !notes.iter().any(|note| note == text) {
+            notes.push(text.to_owned());
+        }
+    }
+
+    /// Shows something that the user must read now, such as how to reach a kept cluster.
+    pub fn notice(&self, text: String) {
+        self.events.send(Event::Notice(self.cell.clone(), text));
+    }
+
+    /// Shows how a case ended, in place of any earlier ending of the same case.
+    pub fn case_finished(&self, case: CaseRecord) {
+        self.show(Event::CaseFinished(self.cell.clone(), Box::new(case)));
+    }
+
+    /// Creates one of the cell's evidence files. Only redacted text may be written to it.
+    pub fn file(&self, name: &str) -> Result<File> {
+        let folder = self.round.as_ref().map(|round| format!("{}/", round.replace(' ', "-")));
+        let created = (self.create_file)(&self.cell, &(folder.unwrap_or_default() + name));
+        created.map_err(|error| Error::Environment(error.to_string()))
+    }
+
+    /// Takes all that has been gathered.
+    pub fn take(&self) -> Recorded {
+        std::mem::take(&mut lock(&self.recorded))
+    }
+
+    fn moment(&self, kind: MomentKind, case: Option<&str>, text: &str) {
+        let moment = Moment {
+            seconds: self.seconds(),
+            kind,
+            case: case.map(str::to_owned),
+            text: text.to_owned(),
+        };
+        lock(&self.recorded).timeline.push(moment);
+    }
+
+    fn show(&self, event: Event) {
+        if self.round.is_none() {
+            self.events.send(event);
+        }
+    }
+}

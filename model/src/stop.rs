@@ -1,0 +1,97 @@
+//! Why a case ended without passing.
+
+use crate::error::Error;
+use crate::finding::Finding;
+use crate::record::{CaseRecord, Status};
+
+/// The result of a step of a case.
+pub type Result<T, E = Stop> = std::result::Result<T, E>;
+
+/// Why a case or a wait ended without passing.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Stop {
+    /// Whose fault it is.
+    pub status: Status,
+    /// The cause, in one line.
+    pub message: String,
+    /// What was awaited and what was last seen.
+    pub details: String,
+    /// The findings that explain it, the likeliest cause first.
+    pub findings: Vec<Finding>,
+}
+
+impl Stop {
+    fn new(status: Status, message: String) -> Self {
+        Self { status, message, details: String::new(), findings: Vec::new() }
+    }
+
+    /// The thing under test failed.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(Status::Failed, message.into())
+    }
+
+    /// The harness or the cluster failed, so there is no verdict.
+    pub fn error(message: impl Into<String>) -> Self {
+        Self::new(Status::Error, message.into())
+    }
+
+    /// The arguments or config are wrong, so there is no verdict.
+    pub fn misconfigured(message: impl Into<String>) -> Self {
+        Self::new(Status::Misconfigured, message.into())
+    }
+
+    /// The case cannot run here.
+    pub fn skipped(reason: impl Into<String>) -> Self {
+        Self::new(Status::Skipped, reason.into())
+    }
+
+    /// The same ending with another status.
+    #[must_use]
+    pub fn with_status(self, status: Status) -> Self {
+        Self { status, ..self }
+    }
+}
+
+/// A case's message is one line, so a program's whole output goes into the details.
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        let text = error.to_string();
+        let (message, details) = match text.split_once('\n') {
+            Some((first, rest)) => (format!("{first} {}", likeliest_reason(rest)), text.clone()),
+            None => (text, String::new()),
+        };
+        Self { status: error.status(), message, details, findings: Vec::new() }
+    }
+}
+
+/// The line of a program's output that is likeliest to say why it failed.
+fn likeliest_reason(output: &str) -> &str {
+    let mut lines = output.lines().map(str::trim).filter(|line| !line.is_empty());
+    let error = lines.clone().find(|line| line.to_lowercase().starts_with("error"));
+    error.or_else(|| lines.next_back()).unwrap_or_default()
+}
+
+impl From<Finding> for Stop {
+    fn from(finding: Finding) -> Self {
+        let stop = Self::failed(&finding.message);
+        Self { findings: vec![finding], ..stop }
+    }
+}
+
+impl From<Stop> for CaseRecord {
+    fn from(Stop { status, message, details, findings }: Stop) -> Self {
+        Self { status, message, details, findings, ..Self::default() }
+    }
+}
+
+/// Fails the case with a formatted message unless a condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err($crate::stop::Stop::failed(format!($($message)+)));
+        }
+    };
+}

@@ -1,0 +1,270 @@
+//! A run as its readers see it: each case's outcome, and failures gathered by cause.
+//!
+//! Every format starts from here, so that they cannot disagree.
+
+mod outcome;
+mod problem;
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::sync::LazyLock;
+
+use pvcheck_model::comparison::Change;
+use pvcheck_model::finding::Finding;
+use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, RunRecord, Status};
+use pvcheck_model::reproduction::Verdict;
+
+pub(crate) use self::outcome::{Outcome, Tone};
+pub(crate) use self::problem::{Problem, problems};
+use crate::wording;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Case<'a> {
+    pub cell: &'a CellId,
+    pub name: &'a str,
+    pub outcome: Outcome,
+    pub record: &'a CaseRecord,
+}
+
+impl<'a> Case<'a> {
+    /// The case's message, with what makes its outcome differ from its status.
+    pub fn message(&self) -> String {
+        let CaseRecord { message, expected_failure, failed_attempts, .. } = self.record;
+        match (self.outcome, expected_failure, failed_attempts.last()) {
+            (Outcome::ExpectedFailure, Some(reason), _) => {
+                format!("expected to fail ({reason}): {message}")
+            }
+            (Outcome::NewlySkipped, ..) => {
+                format!("ran in the baseline, and is now skipped: {message}")
+            }
+            (Outcome::Flaky, _, Some(failure)) => {
+                format!("passed on attempt {}, after: {failure}", failed_attempts.len() + 1)
+            }
+            _ => message.clone(),
+        }
+    }
+
+    /// The findings that count against the case.
+    pub fn causes(&self) -> impl Iterator<Item = &'a Finding> + use<'a> {
+        let failed = !matches!(self.record.status, Status::Passed | Status::Skipped);
+        self.record.findings.iter().filter(move |finding| failed && finding.allowed.is_none())
+    }
+}
+
+pub(crate) struct Cell<'a> {
+    pub id: &'a CellId,
+    pub record: &'a CellRecord,
+    pub cases: Vec<Case<'a>>,
+}
+
+impl Cell<'_> {
+    /// The gravest outcome of its cases.
+    pub fn outcome(&self) -> Outcome {
+        self.cases.iter().map(|case| case.outcome).min().unwrap_or(Outcome::Skipped)
+    }
+}
+
+pub(crate) struct RunView<'a> {
+    pub run: &'a RunRecord,
+    pub cells: Vec<Cell<'a>>,
+}
+
+static VANISHED_CELL: LazyLock<CellRecord> = LazyLock::new(CellRecord::default);
+static VANISHED_CASE: LazyLock<CaseRecord> = LazyLock::new(|| CaseRecord {
+    status: Status::Failed,
+    message: "ran in the baseline, and is absent from this run".into(),
+    ..CaseRecord::default()
+});
+
+impl<'a> RunView<'a> {
+    /// Cases that vanished since the baseline are listed too, since they fail the gate.
+    pub fn of(run: &'a RunRecord) -> Self {
+        let changed = || run.comparison.iter().flat_map(|comparison| &comparison.cases);
+        let changes: HashMap<_, _> =
+            changed().map(|case| ((&case.cell, &case.case), case.change)).collect();
+        let cell = |cell: &'a CellRecord| {
+            let case = |record: &'a CaseRecord| {
+                let outcome = Outcome::of(record, changes.get(&(&cell.id, &record.name)).copied());
+                Case { cell: &cell.id, name: &record.name, outcome, record }
+            };
+            Cell { id: &cell.id, record: cell, cases: cell.cases.iter().map(case).collect() }
+        };
+        let mut cells: Vec<_> = run.cells.iter().map(cell).collect();
+        let vanished = changed().filter(|case| case.change == Change::Vanished).map(|gone| {
+            let outcome = Outcome::Vanished;
+            (
+                &gone.cell,
+                Case { cell: &gone.cell, name: &gone.case, outcome, record: &VANISHED_CASE },
+            )
+        });
+        for (id, cases) in grouped(vanished) {
+            match cells.iter_mut().find(|cell| cell.id == id) {
+                Some(cell) => cell.cases.extend(cases),
+                None => cells.push(Cell { id, record: &VANISHED_CELL, cases }),
+            }
+        }
+        Self { run, cells }
+    }
+
+    pub fn cases(&self) -> impl Iterator<Item = &Case<'a>> {
+        self.cells.iter().flat_map(|cell| &cell.cases)
+    }
+
+    /// The cases that failed in the baseline and now pass, as `CELL CASE`.
+    pub fn fixed(&self) -> Vec<String> {
+        let cases = self.run.comparison.iter().flat_map(|comparison| &comparison.cases);
+        let fixed = cases.filter(|case| case.change == Change::Fixed);
+        fixed.map(|case| format!("{} {}", case.cell, case.case)).collect()
+    }
+
+    /// Each verdict of `pvcheck repro`, with a name that tells it from the others.
+    pub fn reproductions(&self) -> Vec<(Tone, String, &Verdict)> {
+        let cells = self.run.cells.iter();
+        let all: Vec<_> =
+            cells.filter_map(|it| Some((&it.id, it.reproduction.as_ref()?))).collect();
+        let described = all.iter().map(|&(id, verdict)| {
+            let is_alone = all.iter().filter(|(_, other)| other.name == verdict.name).count() == 1;
+            let name =
+                if is_alone { verdict.name.clone() } else { format!("{} in {id}", verdict.name) };
+            (Tone::of_verdict(verdict), name, verdict)
+        });
+        described.collect()
+    }
+
+    /// What changed since the baseline, such as `1 new failure, 2 fixed`.
+    pub fn changes(&self) -> Option<String> {
+        let comparison = self.run.comparison.as_ref()?;
+        let mut counts = BTreeMap::<_, usize>::new();
+        for case in &comparison.cases {
+            *counts.entry(case.change).or_default() += 1;
+        }
+        let phrase = |(change, number)| match change {
+            Change::NewFailure => wording::count(number, "new failure"),
+            Change::KnownFailure => Outcome::KnownFailure.counted(number),
+            Change::Vanished => Outcome::Vanished.counted(number),
+            Change::NewlySkipped => Outcome::NewlySkipped.counted(number),
+            Change::Fixed => format!("{number} fixed"),
+        };
+        let phrases: Vec<_> = counts.into_iter().map(phrase).collect();
+        Some(if phrases.is_empty() {
+            "no case got better or worse".into()
+        } else {
+            phrases.join(", ")
+        })
+    }
+
+    /// Each change to an account's permissions as a sentence, with the cells that show it.
+    pub fn permission_changes(&self) -> Vec<(String, Vec<&'a CellId>)> {
+        let changes = self.run.comparison.iter().flat_map(|comparison| &comparison.permissions);
+        grouped(changes.flat_map(|change| {
+            [("newly needs", &change.needed), ("is newly granted", &change.granted)]
+                .into_iter()
+                .filter(|(_, permissions)| !permissions.is_empty())
+                .map(|(how, permissions)| {
+                    let (who, what) =
+                        (wording::account(&change.user), wording::by_resource(permissions));
+                    (format!("{who} {how}: {}", what.join(", ")), &change.cell)
+                })
+        }))
+    }
+
+    /// The whole run's notes, each with its cells. Many that start alike are told as one.
+    pub fn notes(&self) -> Vec<(String, Vec<&'a CellId>)> {
+        let remarks = self
+            .cells
+            .iter()
+            .flat_map(|cell| wording::remarks(cell.record).map(|note| (note, cell.id)));
+        let topic = |note: &str| note.split_once(": ").map_or(note, |(topic, _)| topic).to_owned();
+        let topics = grouped(grouped(remarks).into_iter().map(|note| (topic(&note.0), note)));
+
+        let images = || {
+            self.cells
+                .iter()
+                .flat_map(|cell| wording::stand_ins(cell.record).map(|name| (cell.id, name)))
+        };
+        let cells = grouped(images()).into_iter().map(|(cell, _)| cell).collect();
+        let stand_ins = wording::stand_ins_note(images().map(|(_, name)| name));
+        let mut notes = Vec::from_iter(stand_ins.map(|note| (note, cells)));
+        for (_, mut alike) in topics {
+            if alike.len() > 5 {
+                let more = alike.drain(1..).count();
+                alike[0].0 += &format!(" (and {more} more like it in report.html)");
+            }
+            notes.extend(alike);
+        }
+        notes
+    }
+
+    /// The run's verdict in a word or two, and what to add where the counts do not explain it.
+    pub fn verdict(&self) -> (Tone, &'static str, Option<&'static str>) {
+        let misconfigured = self.cases().any(|case| case.outcome == Outcome::Misconfigured);
+        match self.run.exit() {
+            Exit::Passed if self.cells.is_empty() => {
+                (Tone::Good, "Passed", Some("This shard has no cells."))
+            }
+            Exit::Passed => (Tone::Good, "Passed", None),
+            Exit::Failed => (Tone::Bad, "Failed", None),
+            Exit::Usage if misconfigured => {
+                (Tone::NoVerdict, "No verdict", Some("The arguments, config or values are wrong."))
+            }
+            Exit::Usage => (
+                Tone::NoVerdict,
+                "No verdict",
+                Some("No storage scenario could run, so nothing was proved."),
+            ),
+            Exit::Harness => (
+                Tone::NoVerdict,
+                "No verdict",
+                Some(
+                    "The harness or its environment failed, which says nothing about the \
+                     provisioner.",
+                ),
+            ),
+            Exit::Interrupted | Exit::Terminated => (
+                Tone::NoVerdict,
+                "Interrupted",
+                Some("A signal ended the run before it had a verdict."),
+            ),
+        }
+    }
+
+    /// How much ran, such as `2 cells in 41.0s, shard 1 of 3`.
+    pub fn extent(&self) -> String {
+        let cells = wording::count(self.run.cells.len(), "cell");
+        let shard = (self.run.shard.as_ref()).map_or_else(String::new, |shard| {
+            format!(", shard {} of {}", shard.index, shard.total)
+        });
+        format!("{cells} in {}{shard}", wording::duration(self.run.seconds))
+    }
+}
+
+/// How many cases had each outcome, the gravest first.
+pub(crate) fn tally<'a>(cases: impl IntoIterator<Item = &'a Case<'a>>) -> BTreeMap<Outcome, usize> {
+    let mut counts = BTreeMap::new();
+    for case in cases {
+        *counts.entry(case.outcome).or_default() += 1;
+    }
+    counts
+}
+
+/// `1 failed, 3 passed`.
+pub(crate) fn counts<'a>(cases: impl IntoIterator<Item = &'a Case<'a>>) -> String {
+    let phrases: Vec<_> = tally(cases).into_iter().map(|(outcome, n)| outcome.counted(n)).collect();
+    if phrases.is_empty() { "no cases".into() } else { phrases.join(", ") }
+}
+
+/// Gathers values by key, in the order in which the keys first appear.
+pub(crate) fn grouped<K: Clone + Eq + Hash, V>(
+    pairs: impl IntoIterator<Item = (K, V)>,
+) -> Vec<(K, Vec<V>)> {
+    let mut places = HashMap::new();
+    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
+    for (key, value) in pairs {
+        let place = *places.entry(key).or_insert_with_key(|key: &K| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(value);
+    }
+    groups
+}

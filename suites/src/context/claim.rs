@@ -1,0 +1,294 @@
+//! Making claims, and waiting for them to bind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{
+    PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, TypedLocalObjectReference,
+    VolumeResourceRequirements,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use pvcheck_kube::{Goal, Progress, Waiter};
+use pvcheck_model::k8s::VolumeSnapshot;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
+use pvcheck_model::record::Status;
+use pvcheck_model::stop::{Result, Stop};
+use pvcheck_model::units::Size;
+use pvcheck_model::wait::Stage;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::CaseContext;
+use crate::subject::{Class, Subject};
+
+/// The scheduler's own first back-off.
+const PLACEMENT_BACKOFF: Duration = Duration::from_secs(1);
+
+/// The scheduler's way to tell a provisioner where a claim's first consumer will run.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+/// How a claim may be mounted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema, strum::Display)]
+#[expect(clippy::enum_variant_names, reason = "the names are Kubernetes' own")]
+pub(crate) enum AccessMode {
+    /// By the pods of one node.
+    #[default]
+    ReadWriteOnce,
+    /// By one pod.
+    ReadWriteOncePod,
+    /// By pods on any node.
+    ReadWriteMany,
+    /// By pods on any node, for reading.
+    ReadOnlyMany,
+}
+
+/// A claim, whether or not it has been made yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    pub at: ObjectRef,
+    pub class: Class,
+    pub size: Size,
+    pub access: AccessMode,
+    pub block: bool,
+    /// The snapshot or claim that fills it.
+    pub source: Option<ObjectRef>,
+    /// The existing volume that it asks for.
+    pub volume: Option<String>,
+}
+
+impl Claim {
+    pub fn namespace(&self) -> &str {
+        self.at.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn volume_mode(&self) -> &'static str {
+        if self.block { "Block" } else { "Filesystem" }
+    }
+
+    /// The class is always named, or a cluster's default provisioner could pass for the variant.
+    pub fn spec(&self) -> PersistentVolumeClaimSpec {
+        let data_source = self.source.clone().map(|ObjectRef { kind, name, .. }| {
+            let api_group =
+                (kind == VolumeSnapshot::KIND).then(|| VolumeSnapshot::GROUP.to_owned());
+            TypedLocalObjectReference { api_group, kind, name }
+        });
+        let requests = Some([("storage".to_owned(), Quantity(self.size.to_string()))].into());
+        PersistentVolumeClaimSpec {
+            storage_class_name: Some(self.class.name().to_owned()),
+            access_modes: Some(vec![self.access.to_string()]),
+            volume_mode: Some(self.volume_mode().to_owned()),
+            resources: Some(VolumeResourceRequirements { requests, limits: None }),
+            data_source,
+            volume_name: self.volume.clone(),
+            ..Default::default()
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        match &self.source {
+            None => Stage::Bind,
+            Some(source) if source.kind == PersistentVolumeClaim::KIND => Stage::Clone,
+            Some(_) => Stage::Restore,
+        }
+    }
+
+    /// Whether nothing will provision it until a node is chosen.
+    pub fn awaits_consumer(&self) -> bool {
+        self.class.waits_for_consumer() && self.volume.is_none()
+    }
+}
+
+impl CaseContext {
+    /// Describes an ordinary claim of the case's class.
+    pub fn claim(&self, name: &str) -> Claim {
+        Claim {
+            at: PersistentVolumeClaim::at(&self.namespace, name),
+            class: self.class.clone(),
+            size: self.subject.claim_size(),
+            access: AccessMode::default(),
+            block: false,
+            source: None,
+            volume: None,
+        }
+    }
+
+    /// Makes a claim that a pod will use.
+    pub async fn create(&self, claim: Claim) -> Result<Claim> {
+        self.step(&format!("creating claim {} of class {}", claim.at.name, claim.class.name()));
+        self.refuse_strangers(&claim.class).await?;
+        self.make::<PersistentVolumeClaim>(&claim.at, json!({"spec": claim.spec()})).await?;
+        Ok(claim)
+    }
+
+    /// Makes a claim that is provisioned at once in either binding mode. `turn` spreads such
+    /// claims over the nodes.
+    pub async fn create_placed(
+        &self,
+        claim: &Claim,
+        spec: PersistentVolumeClaimSpec,
+        turn: usize,
+    ) -> Result<()> {
+        let metadata = self.placement(claim, turn)?;
+        let body = json!({"metadata": metadata, "spec": spec});
+        self.make::<PersistentVolumeClaim>(&claim.at, body).await
+    }
+
+    /// Makes a claim that no data goes into, and sets its provisioning off.
+    pub async fn request(&self, claim: Claim) -> Result<Claim> {
+        if self.needs_scheduler(&claim) {
+            let claim = self.create(claim).await?;
+            self.start(&self.probe(&claim)).await?;
+            return Ok(claim);
+        }
+        self.step(&format!("creating claim {} of class {}", claim.at.name, claim.class.name()));
+        self.refuse_strangers(&claim.class).await?;
+        self.create_placed(&claim, claim.spec(), 0).await?;
+        Ok(claim)
+    }
+
+    /// Gets a claim that was made with `create` bound, though no data goes into it.
+    pub async fn bind(&self, claim: &Claim) -> Result<Arc<PersistentVolume>> {
+        let known = self.waiter().watches.store::<PersistentVolumeClaim>().get(&claim.at);
+        if claim.awaits_consumer() && known.is_none_or(|known| !known.is_bound()) {
+            if self.needs_scheduler(claim) {
+                self.run(&self.probe(claim)).await?;
+            } else {
+                let patch = json!({"metadata": self.placement(claim, 0)?});
+                self.client().patch::<PersistentVolumeClaim>(&claim.at, patch).await?;
+            }
+        }
+        self.bound(claim).await
+    }
+
+    /// Waits until a claim is bound, checks its volume, and returns the volume.
+    pub async fn bound(&self, claim: &Claim) -> Result<Arc<PersistentVolume>> {
+        self.bound_within(claim, self.waiter()).await
+    }
+
+    pub async fn bound_within(
+        &self,
+        claim: &Claim,
+        waiter: &Waiter,
+    ) -> Result<Arc<PersistentVolume>> {
+        let rejected = || rejection(&self.subject, claim, &waiter.last_warning(&claim.at)?);
+        let mut goal = Goal::new(claim.stage(), &claim.at, "to be Bound");
+        goal.objects.extend(claim.source.clone());
+        let condition = |now: &PersistentVolumeClaim| match Progress::when(now.is_bound(), now) {
+            Progress::Done => Progress::Done,
+            pending => rejected().map_or(pending, Progress::Failed),
+        };
+        let outcome = tokio::select! {
+            outcome = waiter.object(goal, condition) => outcome,
+            Err(stop) = self.keep_placed(claim) => Err(stop),
+        };
+        let bound = match outcome {
+            Ok(bound) => bound,
+            Err(stop) if stop.status == Status::Failed => {
+                return Err(match rejected() {
+                    Some(rejection) => Stop { details: stop.details, ..rejection },
+                    None => stop,
+                });
+            }
+            Err(stop) => return Err(stop),
+        };
+        self.checked_volume(claim, &bound).await
+    }
+
+    /// Waits until the provisioner has begun on a claim, and says whether it is still at it.
+    pub async fn taken_up(&self, claim: &Claim) -> Result<bool> {
+        let begun = |now: &PersistentVolumeClaim| {
+            let events = self.waiter().watches.events_about(&claim.at);
+            Progress::when(
+                now.is_bound() || events.iter().any(|it| it.reason == "Provisioning"),
+                now,
+            )
+        };
+        let goal = Goal::new(claim.stage(), &claim.at, "to be taken up by its provisioner");
+        Ok(!self.waiter().object(goal, begun).await?.is_bound())
+    }
+
+    /// A provisioner hands a claim back to the scheduler after an error that may pass. Where
+    /// pvcheck stands in for the scheduler, it has to place the claim again.
+    async fn keep_placed(&self, claim: &Claim) -> Result<()> {
+        if !claim.awaits_consumer() || self.needs_scheduler(claim) {
+            return Ok(());
+        }
+        let claims = self.waiter().watches.store::<PersistentVolumeClaim>();
+        loop {
+            tokio::time::sleep(PLACEMENT_BACKOFF).await;
+            let is_unplaced =
+                claims.get(&claim.at).is_some_and(|now| now.annotation(SELECTED_NODE).is_none());
+            if is_unplaced && self.waiter().last_warning(&claim.at).is_some() {
+                let patch = json!({"metadata": self.placement(claim, 0)?});
+                self.client().patch::<PersistentVolumeClaim>(&claim.at, patch).await?;
+            }
+        }
+    }
+
+    /// Only the scheduler knows which of several nodes has room for a volume.
+    fn needs_scheduler(&self, claim: &Claim) -> bool {
+        claim.awaits_consumer()
+            && self.can_mount()
+            && self.subject.usable_nodes(&claim.class).len() != 1
+    }
+
+    /// The metadata with which pvcheck stands in for the scheduler.
+    fn placement(&self, claim: &Claim, turn: usize) -> Result<Value> {
+        if !claim.awaits_consumer() {
+            return Ok(json!({}));
+        }
+        let nodes = self.subject.usable_nodes(&claim.class);
+        let node = turn.checked_rem(nodes.len()).map(|index| nodes[index]).ok_or_else(|| {
+            Stop::error(format!("no node can take a volume of class {}", claim.class.name()))
+        })?;
+        Ok(json!({"annotations": {SELECTED_NODE: node.name()}}))
+    }
+
+    /// On a cluster that stays, a claim could bind somebody's spare volume and then delete it.
+    pub async fn refuse_strangers(&self, class: &Class) -> Result<()> {
+        if self.suite.options.throwaway {
+            return Ok(());
+        }
+        let volumes = self.waiter().list::<PersistentVolume>().await?;
+        let spare = volumes.iter().find(|volume| {
+            let of_class =
+                volume.spec.as_ref().is_some_and(|it| it.storage_class_name.text() == class.name());
+            of_class && volume.claim_ref().is_none()
+        });
+        spare.map_or(Ok(()), |volume| {
+            Err(Stop::misconfigured(format!(
+                "a test claim could bind the unclaimed {}; choose another class with \
+                 --storage-class",
+                volume.reference()
+            )))
+        })
+    }
+}
+
+/// Recognises a driver's refusal of something that pvcheck made up, which is not its fault.
+pub(super) fn rejection(subject: &Subject, claim: &Claim, warning: &str) -> Option<Stop> {
+    let text = warning.to_lowercase();
+    let invalid = text.contains("code = invalidargument");
+    let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    let names_a_limit = mentions(&["minimum", "maximum", "too small", "too large", "at least"]);
+    let names_the_size = mentions(&["size", "capacity"]) && !mentions(&["parameter"]);
+    let about_size =
+        text.contains("code = outofrange") || (names_the_size && (invalid || names_a_limit));
+    let plain = claim.source.is_none() && !claim.block && claim.access == AccessMode::default();
+    if about_size && plain && subject.size != Some(claim.size) {
+        Some(Stop::misconfigured(format!(
+            "the driver rejects {}, a size that pvcheck chose; give one with --size ({warning})",
+            claim.size
+        )))
+    } else if subject.made_up.class && plain && !about_size && (invalid || mentions(&["parameter"]))
+    {
+        Some(Stop::misconfigured(format!(
+            "the driver rejects the class that pvcheck made up; give one with --storage-class \
+             ({warning})"
+        )))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,177 @@
+//! What one case works with: the storage-shaped steps that scenarios are written in.
+
+mod claim;
+mod data;
+mod expand;
+mod leader_lock;
+mod probe;
+mod snapshot;
+mod volume;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use pvcheck_kube::{Client, Resource, Waiter};
+use pvcheck_model::error::Context;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
+use pvcheck_model::record::CaseRecord;
+use pvcheck_model::stop::Result;
+use pvcheck_model::sync::lock;
+use pvcheck_model::variant::Capability;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+pub(crate) use self::claim::{AccessMode, Claim};
+pub(crate) use self::data::Data;
+pub(crate) use self::expand::Growth;
+pub(crate) use self::leader_lock::{Lock, Writer, provisioning_pod};
+pub use self::probe::PROBE_IMAGE;
+pub(crate) use self::probe::VOLUME_NAME;
+pub(crate) use self::snapshot::Snapshot;
+use crate::Evidence;
+use crate::cleanup::Cleanup;
+use crate::plan::{Case, Work};
+use crate::runner::Suite;
+use crate::subject::{Class, Subject};
+
+pub(crate) struct CaseContext {
+    pub subject: Arc<Subject>,
+    /// The class that was chosen for this case.
+    pub class: Class,
+    /// The case's own namespace, which is made on first use.
+    pub namespace: String,
+    pub cleanup: Arc<Cleanup>,
+    suite: Arc<Suite>,
+    case: String,
+    opened: OnceCell<()>,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    skipped_checks: Vec<String>,
+    measurements: BTreeMap<String, Vec<f64>>,
+    names_given: u32,
+}
+
+impl CaseContext {
+    pub fn new(suite: Arc<Suite>, case: &Case, work: &Work) -> Self {
+        let spares_volumes = suite.options.throwaway && work.class.retains();
+        let cleanup =
+            Cleanup::new(suite.waiter.watches.clone(), &suite.options.prefix, spares_volumes);
+        Self {
+            subject: work.subject.clone(),
+            class: work.class.clone(),
+            namespace: suite.unique_name(&case.scenario),
+            cleanup: Arc::new(cleanup),
+            suite,
+            case: case.name.clone(),
+            opened: OnceCell::new(),
+            notes: Mutex::default(),
+        }
+    }
+
+    pub fn waiter(&self) -> &Waiter {
+        &self.suite.waiter
+    }
+
+    pub fn client(&self) -> &Client {
+        self.waiter().watches.client()
+    }
+
+    pub fn evidence(&self) -> &dyn Evidence {
+        &*self.suite.evidence
+    }
+
+    pub fn step(&self, text: &str) {
+        self.suite.recorder.step(Some(&self.case), text);
+    }
+
+    /// Notes a check that could not run, with the reason.
+    pub fn skip_check(&self, text: &str) {
+        let checks = &mut lock(&self.notes).skipped_checks;
+        if !checks.iter().any(|known| known == text) {
+            checks.push(text.to_owned());
+        }
+    }
+
+    pub fn measure(&self, name: &str, time: Duration) {
+        lock(&self.notes).measurements.entry(name.into()).or_default().push(time.as_secs_f64());
+    }
+
+    /// Adds the notes taken along the way to the case's record.
+    pub fn annotate(&self, record: CaseRecord) -> CaseRecord {
+        let Notes { skipped_checks, measurements, .. } = std::mem::take(&mut *lock(&self.notes));
+        CaseRecord { skipped_checks, measurements, ..record }
+    }
+
+    pub fn can_mount(&self) -> bool {
+        !self.subject.denies(Capability::Mount)
+    }
+
+    /// A name that is new in this case.
+    pub fn fresh_name(&self, purpose: &str) -> String {
+        let mut notes = lock(&self.notes);
+        notes.names_given += 1;
+        format!("{purpose}-{}", notes.names_given)
+    }
+
+    /// Creates an object, which is removed when the case ends.
+    pub async fn make<K: KnownKind>(&self, at: &ObjectRef, body: Value) -> Result<()> {
+        self.open().await?;
+        self.cleanup.create(&Resource::of::<K>(), at, body).await?;
+        Ok(())
+    }
+
+    /// Makes the case's namespace, unless it is there.
+    pub async fn open(&self) -> Result<()> {
+        self.opened.get_or_try_init(|| self.make_namespace(&self.namespace)).await.copied()
+    }
+
+    /// Makes a further namespace for this case.
+    pub async fn another_namespace(&self) -> Result<String> {
+        let name = self.suite.unique_name("neighbour");
+        self.make_namespace(&name).await.map(|()| name)
+    }
+
+    async fn make_namespace(&self, name: &str) -> Result<()> {
+        self.cleanup
+            .create(&Resource::of::<Namespace>(), &Namespace::named(name), json!({}))
+            .await?;
+        // Pods are refused until their account exists, and its controller may be slower than we
+        // are.
+        let account = ServiceAccount::at(name, "default");
+        match self.client().create(&Resource::of::<ServiceAccount>(), &account, json!({})).await {
+            Err(error) if !error.is(409) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates a changed copy of a storage or snapshot class, under a new name. The metadata stays
+    /// behind, since it could make the copy the cluster's default.
+    pub async fn copy_class<K>(&self, class: &K, change: impl FnOnce(&mut K)) -> Result<Arc<K>>
+    where
+        K: KnownKind + Clone + Serialize,
+    {
+        let mut copy = class.clone();
+        change(&mut copy);
+        let mut body = json!(copy);
+        body["metadata"] = json!({});
+        // It is made ahead of the namespace, which gives controllers time to see it before its
+        // first claim.
+        let at = K::named(&self.suite.unique_name(class.name()).replace('.', "-"));
+        let created = self.cleanup.create(&Resource::of::<K>(), &at, body).await?;
+        Ok(serde_json::from_value(created.fields)
+            .map(Arc::new)
+            .cannot(format_args!("read {at}"))?)
+    }
+
+    /// Removes the case's storage. A volume or snapshot that the provisioner leaks fails the case.
+    pub async fn leave_nothing(&self) -> Result<()> {
+        self.cleanup.drain(self.waiter()).await
+    }
+}

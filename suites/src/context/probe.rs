@@ -1,0 +1,344 @@
+//! Test pods. They report by exit code and termination message, so they need no token and no log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, Capabilities, Container, ContainerStateTerminated, ContainerStatus, NodeSelector,
+    NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaimVolumeSource, Pod,
+    PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeDevice,
+    VolumeMount,
+};
+use pvcheck_kube::{Goal, Progress};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::ObjectRef;
+use pvcheck_model::record::Status;
+use pvcheck_model::stop::{Result, Stop};
+use pvcheck_model::sync::lock;
+use pvcheck_model::wait::Stage;
+use serde_json::json;
+
+use super::{CaseContext, Claim, Data};
+
+/// The image of every test pod.
+pub const PROBE_IMAGE: &str = "docker.io/library/busybox:1.37";
+/// The name of a test pod's one volume.
+pub(crate) const VOLUME_NAME: &str = "data";
+
+const LIBRARY: &str = include_str!("probe.sh");
+const HOLD: &str = "trap 'exit 0' TERM; sleep 86400 & wait";
+const REFUSED: i32 = 3;
+const NOBODY: i64 = 65534;
+/// Long enough for a node that works to run a pod with no volume, whatever `--timeout` is.
+const CONTROL_DEADLINE: Duration = Duration::from_secs(20);
+
+/// What a test pod does with one claim.
+#[derive(Clone)]
+pub(crate) struct Probe {
+    claim: Claim,
+    steps: Vec<String>,
+    /// Keeps the volume mounted after the steps, until the pod is deleted.
+    pub hold: bool,
+    /// Waits for the pod to be torn down too, so that the next one mounts the volume anew.
+    pub settle: bool,
+    pub read_only: bool,
+    /// The folder of the volume that is mounted in place of its root.
+    pub sub_path: Option<&'static str>,
+    /// The folder, below the mount, that holds the file.
+    pub folder: &'static str,
+    /// An `fsGroup` that must by itself be enough to write.
+    pub fs_group: Option<i64>,
+    /// The node to run on.
+    pub node: Option<String>,
+}
+
+/// A test pod whose steps are done.
+pub(crate) struct Report {
+    pub pod: Arc<Pod>,
+    message: String,
+}
+
+impl Report {
+    pub fn get(&self, key: &str) -> &str {
+        let value = |line| str::strip_prefix(line, key)?.strip_prefix(' ');
+        self.message.lines().find_map(value).unwrap_or_default()
+    }
+
+    pub fn node(&self) -> &str {
+        self.pod.node_name()
+    }
+}
+
+impl Probe {
+    fn file(&self) -> String {
+        if self.claim.block { "/dev/data".into() } else { format!("/data/{}pvcheck", self.folder) }
+    }
+
+    fn then(mut self, step: String) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    pub fn put(self, data: &Data) -> Self {
+        let step = format!("put {} {data}", self.file());
+        self.then(step)
+    }
+
+    /// Reports `found`.
+    pub fn get(self) -> Self {
+        let step = format!("get {}", self.file());
+        self.then(step)
+    }
+
+    /// Reports `room`.
+    pub fn room(self) -> Self {
+        self.then("room /data".into())
+    }
+
+    /// Reports `group`.
+    pub fn group(self) -> Self {
+        let step = format!("group {}", self.file());
+        self.then(step)
+    }
+
+    /// Reports `writable`.
+    pub fn writable(self) -> Self {
+        self.then("writable /data/new".into())
+    }
+
+    pub fn holding(mut self) -> Self {
+        self.hold = true;
+        self
+    }
+
+    pub fn settling(mut self) -> Self {
+        self.settle = true;
+        self
+    }
+
+    /// Unless it is for `root`, the spec meets the restricted Pod Security level.
+    fn spec(&self, root: bool) -> PodSpec {
+        let mut spec = bare_spec(&format!("{LIBRARY}\n{}\n", self.steps.join("\n")), root);
+        let (name, worker) = (VOLUME_NAME.to_owned(), &mut spec.containers[0]);
+        if self.claim.block {
+            worker.volume_devices = Some(vec![VolumeDevice { name, device_path: self.file() }]);
+        } else {
+            let (mount_path, sub_path) = ("/data".into(), self.sub_path.map(String::from));
+            worker.volume_mounts =
+                Some(vec![VolumeMount { name, mount_path, sub_path, ..Default::default() }]);
+        }
+        if self.hold {
+            let holder = Container { name: "hold".into(), command: shell(HOLD), ..worker.clone() };
+            spec.init_containers = Some(std::mem::replace(&mut spec.containers, vec![holder]));
+        }
+        let source = PersistentVolumeClaimVolumeSource {
+            claim_name: self.claim.at.name.clone(),
+            read_only: Some(self.read_only),
+        };
+        spec.volumes = Some(vec![Volume {
+            name: VOLUME_NAME.into(),
+            persistent_volume_claim: Some(source),
+            ..Default::default()
+        }]);
+        spec.security_context.get_or_insert_default().fs_group =
+            self.fs_group.or((!root).then_some(NOBODY));
+        spec.affinity = self.node.as_deref().map(on_node);
+        spec
+    }
+}
+
+fn shell(script: &str) -> Option<Vec<String>> {
+    Some(["sh", "-c", script].map(String::from).into())
+}
+
+/// `nodeName` would bypass the scheduler, which is what binds a waiting claim.
+fn on_node(node: &str) -> Affinity {
+    let (key, operator, values) = ("metadata.name".into(), "In".into(), Some(vec![node.into()]));
+    let match_fields = Some(vec![NodeSelectorRequirement { key, operator, values }]);
+    let node_selector_terms = vec![NodeSelectorTerm { match_fields, match_expressions: None }];
+    let mut affinity = Affinity::default();
+    affinity
+        .node_affinity
+        .get_or_insert_default()
+        .required_during_scheduling_ignored_during_execution =
+        Some(NodeSelector { node_selector_terms });
+    affinity
+}
+
+/// A pod that runs `script` once, with no volume and no token.
+fn bare_spec(script: &str, root: bool) -> PodSpec {
+    let user = Some(if root { 0 } else { NOBODY });
+    let security_context = Some(SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: (!root).then(|| Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+        ..Default::default()
+    });
+    let (name, image, command) = ("probe".into(), Some(PROBE_IMAGE.into()), shell(script));
+    PodSpec {
+        containers: vec![Container {
+            name,
+            image,
+            command,
+            security_context,
+            ..Default::default()
+        }],
+        restart_policy: Some("Never".into()),
+        termination_grace_period_seconds: Some(0),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        node_selector: Some([("kubernetes.io/os".into(), "linux".into())].into()),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(!root),
+            run_as_user: user,
+            run_as_group: user,
+            seccomp_profile: Some(SeccompProfile {
+                type_: "RuntimeDefault".into(),
+                localhost_profile: None,
+            }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+impl CaseContext {
+    /// A pod that mounts `claim`, and so far does nothing with it.
+    pub fn probe(&self, claim: &Claim) -> Probe {
+        Probe {
+            claim: claim.clone(),
+            steps: Vec::new(),
+            hold: false,
+            settle: false,
+            read_only: false,
+            sub_path: None,
+            folder: "",
+            fs_group: None,
+            node: None,
+        }
+    }
+
+    /// The spec of a probe's pod. It runs as root only where the volume leaves no choice.
+    pub fn pod_spec(&self, probe: &Probe) -> PodSpec {
+        let root_only =
+            lock(&self.suite.learned).root_only.contains(&probe.claim.class.provisioner);
+        probe.spec(probe.claim.block || (root_only && probe.fs_group.is_none()))
+    }
+
+    /// Creates a probe's pod.
+    pub async fn start(&self, probe: &Probe) -> Result<ObjectRef> {
+        // The scheduler would turn the pod away, and then back off.
+        if !probe.claim.awaits_consumer() {
+            self.bound(&probe.claim).await?;
+        }
+        let at = Pod::at(probe.claim.namespace(), &self.fresh_name("probe"));
+        self.make::<Pod>(&at, json!({"spec": self.pod_spec(probe)})).await?;
+        Ok(at)
+    }
+
+    /// Runs a probe to the end of its steps, and deletes its pod unless that holds the volume.
+    pub async fn run(&self, probe: &Probe) -> Result<Report> {
+        loop {
+            let pod = self.start(probe).await?;
+            let report = self.report(probe, &pod).await?;
+            if !probe.hold || report.is_none() {
+                self.cleanup.delete(&pod).await?;
+            }
+            if let Some(report) = report {
+                return Ok(report);
+            }
+        }
+    }
+
+    /// Waits for the steps of a probe's pod. `None` means that the volume refused an ordinary
+    /// user, which a driver may do, and that the next pod will run as root.
+    pub async fn report(&self, probe: &Probe, at: &ObjectRef) -> Result<Option<Report>> {
+        let claim = &probe.claim;
+        let volume = self.bound(claim).await?;
+        let goal = Goal::new(Stage::Mount, at, "to mount its volume and run")
+            .with(&claim.at)
+            .with(&volume.reference());
+        let condition = |pod: &Pod| progress(pod, probe.settle);
+        let pod = match self.waiter().object(goal, &condition).await {
+            Ok(pod) => pod,
+            Err(stop) => return Err(self.unless_node_is_broken(stop, claim).await),
+        };
+        let ending = ending(&pod).cloned().unwrap_or_default();
+        let security = pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref());
+        let is_root = security.is_some_and(|security| security.run_as_user == Some(0));
+        let report = Report { pod, message: ending.message.unwrap_or_default() };
+        match (ending.exit_code, report.get("error")) {
+            (0, _) => Ok(Some(report)),
+            (REFUSED, _) if !is_root && probe.fs_group.is_none() => {
+                lock(&self.suite.learned).root_only.insert(claim.class.provisioner.to_owned());
+                Ok(None)
+            }
+            (code, "") => {
+                let message = format!(
+                    "{at} ended with code {code} ({}): {}",
+                    ending.reason.text(),
+                    report.message.lines().next().unwrap_or("no message")
+                );
+                Err(self.unless_node_is_broken(Stop::failed(message), claim).await)
+            }
+            (_, error) => {
+                Err(Stop::failed(format!("a pod could not use claim {}: {error}", claim.at.name)))
+            }
+        }
+    }
+
+    /// The positive control: where a pod with no volume cannot run either, the cluster is at fault.
+    async fn unless_node_is_broken(&self, stop: Stop, claim: &Claim) -> Stop {
+        if stop.status != Status::Failed || !stop.findings.is_empty() {
+            return stop;
+        }
+        let at = Pod::at(claim.namespace(), &self.fresh_name("control"));
+        let succeeds = |pod: &Pod| match ending(pod).map(|ending| ending.exit_code) {
+            Some(code) if code != 0 => {
+                Progress::Failed(Stop::error(format!("it ended with code {code}")))
+            }
+            _ => progress(pod, false),
+        };
+        let control = async {
+            self.make::<Pod>(&at, json!({"spec": bare_spec("true", false)})).await?;
+            let waiter = self.waiter().with_timeout(CONTROL_DEADLINE);
+            waiter.object(Goal::new(Stage::Other, &at, "to run"), succeeds).await
+        };
+        match control.await {
+            Ok(_) => stop,
+            Err(cause) => Stop {
+                details: stop.details,
+                ..Stop::error(format!("the cluster cannot run a pod even with no volume: {cause}"))
+            },
+        }
+    }
+}
+
+/// The status of the container that runs the steps, which in a holding pod is an init container.
+fn worker(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.container_statuses().find(|container| container.name == "probe")
+}
+
+fn ending(pod: &Pod) -> Option<&ContainerStateTerminated> {
+    worker(pod)?.terminated().or(worker(pod)?.last_terminated())
+}
+
+fn progress(pod: &Pod, settle: bool) -> Progress {
+    let is_over = pod.has_ended();
+    let waiting = worker(pod).and_then(|worker| worker.waiting()?.reason.as_deref());
+    let unscheduled = pod.condition("PodScheduled").and_then(|it| it.message.as_deref());
+    // The kubelet gives a reason only when it evicts or refuses the pod itself.
+    if let Some(status) = pod.status.as_ref().filter(|status| is_over && status.reason.is_some()) {
+        let message = format!("the node ended {}: {}", pod.reference(), status.message.text());
+        return Progress::Failed(Stop::error(message));
+    }
+    match (waiting, unscheduled) {
+        _ if ending(pod).is_some() && (is_over || !settle) => Progress::Done,
+        (Some("ImagePullBackOff" | "ErrImageNeverPull"), _) => Progress::Failed(Stop::error(
+            format!("the node cannot get {PROBE_IMAGE} for test pods"),
+        )),
+        (Some(detail), _) | (None, Some(detail)) => {
+            Progress::Pending(format!("{} ({detail})", pod.state()))
+        }
+        (None, None) => Progress::Pending(pod.state()),
+    }
+}

@@ -1,0 +1,30 @@
+//! What scenarios ask of the evidence.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::Pod;
+use pvcheck_model::evidence::AuditRecord;
+use pvcheck_model::finding::Finding;
+use pvcheck_model::object::ObjectRef;
+use tokio::sync::watch;
+
+/// Knows what scenarios cannot see through the API: the findings, the audit log and whose each pod
+/// is.
+pub trait Evidence: Send + Sync {
+    /// Resolves with the first finding, past or future, that is `wanted`.
+    fn finding<'a>(
+        &'a self,
+        wanted: &'a (dyn Fn(&Finding) -> bool + Sync),
+    ) -> BoxFuture<'a, Finding>;
+
+    /// Says that `object` is meant to be refused, so that errors about it are no finding.
+    fn expect_refusal(&self, object: &ObjectRef);
+
+    /// The successful writes to Leases, Endpoints and ConfigMaps since the install, oldest first,
+    /// or `None` where there is no audit log.
+    fn lock_writes(&self) -> Option<watch::Receiver<Vec<AuditRecord>>>;
+
+    /// The variant's pods as they are now.
+    fn pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>>;
+}
