@@ -144,6 +144,38 @@ pub enum Kind {
     CrashLoop,
     /// An image cannot be had.
     ImagePull,
+    /// The node lacks a mount helper, a host program or a kernel module.
+    MissingNodePrerequisite,
+    /// The file server refuses the mount.
+    MountRefused,
+    /// The storage server cannot be resolved or reached.
+    BackendUnreachable,
+    /// Another node or machine holds the volume.
+    VolumeInUse,
+    /// A call, an attachment or a helper pod does not finish.
+    OperationTimeout,
+    /// The volume and the node do not fit, or the node reports no topology.
+    TopologyMismatch,
+    /// There is no space, or a node has reached its limit on volumes.
+    NoCapacity,
+    /// A Secret that a class or a volume names does not exist.
+    MissingSecret,
+    /// The kubelet's folder is elsewhere, or is not a shared mount.
+    BadHostPath,
+    /// A finalizer or an attachment holds an object.
+    StuckDeleting,
+    /// There is no such snapshot class, no default one, or several.
+    MissingSnapshotClass,
+    /// The access mode, capability or size cannot be had.
+    UnsupportedRequest,
+    /// Ownership cannot be set, or the workload cannot write.
+    VolumePermissions,
+    /// An install or upgrade meets a fixed field, or another owner.
+    ObjectConflict,
+    /// The driver's socket does not answer.
+    DriverUnreachable,
+    /// Checking or formatting the device fails.
+    FilesystemError,
     /// A failure of none of the named kinds.
     #[default]
     Other,
