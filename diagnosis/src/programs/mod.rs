@@ -1,10 +1,13 @@
 //! The upstream programs that pvcheck knows, and how each is recognised.
 
 mod catalogue;
+mod command_line;
+pub mod layout;
 
 use std::fmt;
 
 pub use catalogue::{CATALOGUE, PROVISIONING};
+pub use command_line::CommandLine;
 use k8s_openapi::api::core::v1::Container;
 use pvcheck_model::evidence::Permission;
 use pvcheck_model::k8s::prelude::*;
