@@ -41,7 +41,7 @@ impl Image {
         layers: Vec<(MediaType, Blob)>,
     ) -> Self {
         let descriptors = layers.iter().map(|(kind, blob)| blob.descriptor(kind.clone()));
-let manifest = json!({
+        let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MediaType::ImageManifest,
             "config": config.descriptor(MediaType::ImageConfig),

@@ -312,6 +312,6 @@ mod tests {
     #[test]
     fn a_kind_config_is_refused() {
         let refused = plan("kind: Cluster", false);
-assert!(matches!(refused, Err(Error::Usage(it)) if it.contains("kind: Simple")));
+        assert!(matches!(refused, Err(Error::Usage(it)) if it.contains("kind: Simple")));
     }
 }

@@ -14,14 +14,19 @@ const VERBS: [&str; 8] =
 
 /// `VERB RESOURCE[.GROUP][/SUBRESOURCE]`. With no group it applies in every group.
 #[derive(Debug)]
-pub(super) struct Revocation { revoked: Permission, in_every_group: bool }
+pub(super) struct Revocation {
+    revoked: Permission,
+    in_every_group: bool,
+}
 
 impl FromStr for Revocation {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let in_every_group = !text.contains('.');
-text.parse().map(|revoked| Self { revoked, in_every_group }).map_err(|_| format!("`{text}` is not VERB RESOURCE[.GROUP][/SUBRESOURCE]"))
+        text.parse()
+            .map(|revoked| Self { revoked, in_every_group })
+            .map_err(|_| format!("`{text}` is not VERB RESOURCE[.GROUP][/SUBRESOURCE]"))
     }
 }
 

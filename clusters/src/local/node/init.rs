@@ -103,9 +103,14 @@ fn boot(children: &Arc<Children>, entrance: TcpListener) -> Result<()> {
     poll("kube-apiserver", STEP_DEADLINE, &Job::default(), || {
         Ok(api.get("/readyz").ok().flatten())
     })?;
-    [Component::Kubelet, Component::KubeControllerManager, Component::KubeScheduler, Component::KubeProxy]
-        .into_iter()
-        .try_for_each(start)?;
+    [
+        Component::Kubelet,
+        Component::KubeControllerManager,
+        Component::KubeScheduler,
+        Component::KubeProxy,
+    ]
+    .into_iter()
+    .try_for_each(start)?;
     let names = UdpSocket::bind((NODE_ADDRESS, 53)).cannot("serve the cluster's names")?;
     std::thread::spawn(move || dns::serve(&names, &|path| api.get(path)));
 
