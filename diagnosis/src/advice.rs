@@ -62,6 +62,9 @@ fn fix_for(finding: &Finding) -> Option<Fix> {
         Kind::VolumePermissions => "check `fsGroupPolicy`, the file system type and root squash".to_owned(),
         Kind::ObjectConflict => "recreate or adopt the object".to_owned(),
         Kind::DriverUnreachable => "read the driver's own log, and compare the socket paths".to_owned(),
+        Kind::MissingSidecar => "run the sidecar beside the driver".to_owned(),
+        Kind::DriverNameMismatch => "use the driver's own name everywhere".to_owned(),
+        Kind::NoLeaderElection => "pass `--leader-election`, or run one replica".to_owned(),
         Kind::FilesystemError => "find what holds the device, and take a snapshot before any repair".to_owned(),
     };
     Some(Fix { summary, snippet })

@@ -117,11 +117,6 @@ impl Change {
     }
 
     fn describe(self, cell: &Cell) -> Repair {
-        // Workloads that were rewired to the EC2 model must never be applied to a real cluster.
-        let manifest = match self.given_policy {
-            Some(_) => self.objects.manifest_without_workloads(),
-            None => self.objects.manifest(),
-        };
         let (mut changes, mut diff) = (self.objects.changes().to_vec(), self.objects.diff());
         if let Some(Mended { policy, before, changes: statements }) = &self.policy {
             let file = cell
@@ -136,7 +131,7 @@ impl Change {
         Repair {
             changes,
             diff,
-            manifest,
+            manifest: self.objects.manifest(),
             policy: self.policy.map(|mended| mended.policy),
             ..Repair::default()
         }

@@ -15,6 +15,8 @@ use crate::object::ObjectRef;
 pub struct Finding {
     /// The family of failure.
     pub kind: Kind,
+    /// Whether it is certain. All that a cluster or a log has shown is.
+    pub severity: Severity,
     /// The cause, in one line of prose.
     pub message: String,
     /// The user name that was refused.
@@ -91,6 +93,17 @@ impl From<Scope> for Option<String> {
             Scope::Namespace(namespace) => Some(namespace),
         }
     }
+}
+
+/// How sure a finding is. The less sure comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It depends on something that the objects do not show, and fails nothing.
+    Warning,
+    /// It is certain.
+    #[default]
+    Error,
 }
 
 /// The family of a finding.
@@ -176,6 +189,12 @@ pub enum Kind {
     DriverUnreachable,
     /// Checking or formatting the device fails.
     FilesystemError,
+    /// A class or a CSIDriver asks for work that no sidecar does.
+    MissingSidecar,
+    /// A snapshot class or a CSIDriver has another name than the driver's.
+    DriverNameMismatch,
+    /// Several copies of a controller run with no leader election.
+    NoLeaderElection,
     /// A failure of none of the named kinds.
     #[default]
     Other,
@@ -235,6 +254,12 @@ impl Kind {
 }
 
 impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Severity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

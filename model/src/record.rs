@@ -107,6 +107,9 @@ pub struct CellRecord {
     pub cases: Vec<CaseRecord>,
     /// Every finding, in order of first appearance.
     pub findings: Vec<Finding>,
+    /// What lint found before the cluster started. It has no part in the verdict.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lint: Vec<Finding>,
     /// The images that ran.
     pub images: Vec<ImageRecord>,
     /// Each `--load` of which no pod named an image.
@@ -223,6 +226,9 @@ pub struct Repair {
     /// The contents of `fix.yaml`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
+    /// The contents of `fix.patch`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<String>,
     /// The contents of `fix-policy.json`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,

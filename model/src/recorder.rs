@@ -37,6 +37,8 @@ pub struct Recorded {
     pub timeline: Vec<Moment>,
     /// What a reader must know to trust the result.
     pub notes: Vec<String>,
+    /// What lint found before the cluster started.
+    pub lint: Vec<Finding>,
     cluster_events: usize,
 }
 
@@ -88,6 +90,14 @@ impl Recorder {
     pub fn finding(&self, finding: Finding) {
         self.moment(MomentKind::Finding, None, &finding.message);
         self.show(Event::Finding(self.cell.clone(), Box::new(finding)));
+    }
+
+    /// Shows and keeps a finding of lint's, which has no part in the verdict.
+    pub fn linted(&self, finding: Finding) {
+        let place = finding.source.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        let text = format!("lint {}: {}{place}", finding.severity, finding.message);
+        self.show(Event::Notice(self.cell.clone(), text));
+        lock(&self.recorded).lint.push(finding);
     }
 
     /// Records something that a reader must know to trust the result.

@@ -101,9 +101,9 @@ macro_rules! redact_fields {
 
 redact_fields! {
     RunRecord: cells;
-    CellRecord: cases, findings, notes, repair, reproduction, timeline;
+    CellRecord: cases, findings, lint, notes, repair, reproduction, timeline;
     CaseRecord: message, details, findings, skipped_checks, failed_attempts, logs;
-    Repair: message, changes, diff, manifest, policy;
+    Repair: message, changes, diff, manifest, patch, policy;
     Verdict: message;
     Moment: text;
     Finding: message, user, name, fix, evidence;

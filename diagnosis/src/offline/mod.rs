@@ -60,6 +60,13 @@ impl Offline {
         Ok(())
     }
 
+    /// The namespace of the first account that was refused.
+    pub fn refused_namespace(&self) -> Option<String> {
+        let denials = self.findings.iter().filter(|finding| finding.kind == Kind::RbacDenied);
+        let mut accounts = denials.filter_map(|it| Account::from_user(it.user.as_deref()?));
+        accounts.next().map(|account| account.namespace)
+    }
+
     /// One finding for each cause, in order of first appearance. `manifests` settle root causes.
     pub fn findings(self, manifests: &[Object]) -> Vec<Finding> {
         let mut findings = self.findings.into_findings();

@@ -130,13 +130,13 @@ impl Rbac {
             .collect()
     }
 
-    /// Whether the user holds every verb on every resource.
+    /// Whether the user holds every verb on every resource of every group, in the whole cluster.
     pub(crate) fn is_unlimited(&self, user: &str) -> bool {
-        self.bindings_of(user).flat_map(|binding| self.rules(&binding.role)).any(|rule| {
-            rule.verbs.iter().any(|verb| verb == "*")
-                && rule.has_every_resource()
-                && rule.resource_names.is_empty()
-        })
+        // Only a wildcard in a rule matches a wildcard in a request.
+        let all = || "*".to_owned();
+        let permission =
+            Permission { group: all(), resource: all(), subresource: None, verb: all() };
+        self.allows(&Request { user: user.to_owned(), permission, ..Request::default() })
     }
 
     /// The namespace in which a rule for this request belongs, or none for the whole cluster.

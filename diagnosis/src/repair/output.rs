@@ -1,43 +1,55 @@
 //! The changes as a manifest to apply, and as a diff to read.
 
 use pvcheck_model::object::Object;
+use pvcheck_model::redact::redacted;
 use pvcheck_model::yaml;
 use similar::TextDiff;
 
 use super::Repairs;
 use crate::rbac::identity;
 
+/// How many unchanged lines stand on each side of a change.
+const CONTEXT: usize = 3;
+
 /// The difference between two texts, each given after its label.
-pub fn unified_diff((old_label, old): (&str, &str), (new_label, new): (&str, &str)) -> String {
-    TextDiff::from_lines(old, new).unified_diff().header(old_label, new_label).to_string()
+pub fn unified_diff(old: (&str, &str), new: (&str, &str)) -> String {
+    diff_with(CONTEXT, old, new)
+}
+
+fn diff_with(context: usize, (from, old): (&str, &str), (to, new): (&str, &str)) -> String {
+    let diff = TextDiff::from_lines(old, new);
+    diff.unified_diff().context_radius(context).header(from, to).to_string()
 }
 
 impl Repairs {
-    /// The text of `fix.yaml`: each changed or added object, whole, for `kubectl apply`.
+    /// The text of `fix.yaml`: each changed or added account, role and binding, for `kubectl apply`.
+    ///
+    /// A workload may hold a password in any argument or variable, so it gets a command instead.
     pub fn manifest(&self) -> Option<String> {
-        self.manifest_of(self.changed().collect(), "")
-    }
-
-    /// The same, for a variant whose workloads were not installed as the user wrote them.
-    pub fn manifest_without_workloads(&self) -> Option<String> {
-        let note = if self.accounts.is_empty() {
-            ""
-        } else {
-            "# Set the workloads' accounts in your own files.\n"
-        };
-        self.manifest_of(self.changed().filter(|object| !object.is_workload()).collect(), note)
-    }
-
-    fn manifest_of(&self, mut objects: Vec<&Object>, note: &str) -> Option<String> {
-        // A pod needs its account and its roles first.
-        objects.sort_by_key(|object| object.is_workload());
-        let changes = self.changes.iter().map(|change| format!("# - {change}\n"));
-        let removed =
-            self.removed().map(|object| format!("# {} is no longer needed.\n", identity(object)));
-        let header: String = changes.chain(removed).collect();
-        let documents = yaml::to_documents(objects.iter().map(|object| &object.value));
-        (!objects.is_empty()).then(|| {
-            format!("# Apply this over the installed release, to:\n{header}{note}{documents}")
+        let (mut notes, mut documents) = (Vec::new(), Vec::new());
+        notes.extend(self.changes.iter().map(|change| format!("- {change}")));
+        notes.extend(self.removed().map(|it| format!("{} is no longer needed.", identity(it))));
+        for object in self.changed() {
+            let (id, text) = (identity(object), yaml::to_string(&object.value));
+            if let Some(account) = self.accounts.get(&id) {
+                notes.push(format!(
+                    "Also run: kubectl set serviceaccount --namespace {} {}/{} {}",
+                    account.namespace,
+                    id.kind.to_lowercase(),
+                    id.name,
+                    account.name
+                ));
+            } else if redacted(&text) == text {
+                documents.push(text);
+            } else {
+                // Applying the redacted form would overwrite the real value.
+                notes.push(format!("{id} holds a secret and is left out. Change it by hand."));
+            }
+        }
+        let header: String = notes.iter().map(|note| format!("# {note}\n")).collect();
+        (!self.changes.is_empty()).then(|| {
+            let documents = documents.join("---\n");
+            format!("# Apply this over the installed release, to:\n{header}{documents}")
         })
     }
 
@@ -53,7 +65,9 @@ impl Repairs {
             .map(|(before, after)| {
                 let (old, new) = (before.map(text).unwrap_or_default(), text(after));
                 let old_label = before.map_or("/dev/null".to_owned(), label);
-                unified_diff((&old_label, &old), (&label(after), &new))
+                // The lines around a workload's account may hold a password.
+                let context = if after.is_workload() { 0 } else { CONTEXT };
+                diff_with(context, (&old_label, &old), (&label(after), &new))
             })
             .collect()
     }

@@ -261,6 +261,27 @@ fn the_manifest_holds_whole_objects_and_the_diff_names_their_file() {
     assert!(!repairs.mend(&[allowed]));
 }
 
+#[test]
+fn a_fix_holds_no_inline_password_and_nothing_redacted_to_apply() {
+    let variable = "name: main, env: [{name: PHRASE, value: open-sesame}]";
+    let chart = chart_with(&[("serviceAccountName: ctl, ", ""), ("name: main", variable)]);
+    let (repairs, _) = repaired(objects(&chart), &request(DEFAULT, LOCK));
+    let manifest = repairs.manifest().unwrap();
+    assert!(manifest.contains("kubectl set serviceaccount --namespace store deployment/ctl ctl"));
+    assert!(repairs.diff().contains("+      serviceAccountName: ctl"), "{}", repairs.diff());
+    assert!(!(manifest + &repairs.diff()).contains("open-sesame"));
+
+    for (note, applied) in [("smb://joe:open-sesame@host", 0), ("smb://host", 1)] {
+        let annotated = format!("ClusterRole, metadata: {{annotations: {{share: '{note}'}}, ");
+        let chart = chart_with(&[("ClusterRole, metadata: {", &annotated)]);
+        let manifest =
+            repaired(objects(&chart), &request(USER, "list nodes")).0.manifest().unwrap();
+        assert_eq!(yaml::parse_objects(&manifest, "fix.yaml").unwrap().len(), applied);
+        assert_eq!(manifest.contains("ClusterRole wide holds a secret"), applied == 0);
+        assert!(!manifest.contains("open-sesame"));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 500, ..seeded() })]
 

@@ -174,8 +174,14 @@ fn the_printed_line_of_config_allows_that_denial_and_no_other() {
 #[test]
 fn an_account_with_every_right_is_named() {
     assert_eq!(running(CHART).unlimited_accounts(), Vec::<String>::new());
-    let chart = chart_with(&[("resources: [pods]", "resources: ['*']")]);
-    assert_eq!(running(&chart).unlimited_accounts(), [USER]);
+    let unlimited = |role: &str, groups: &str| {
+        let rule = format!("{{apiGroups: [{groups}], resources: ['*'], verbs: ['*']}}");
+        let start = format!("{role}}}, rules: [");
+        running(&chart_with(&[(&start, &format!("{start}{rule}, "))])).unlimited_accounts()
+    };
+    assert_eq!(unlimited("name: wide", "'*'"), [USER]);
+    assert!(unlimited("name: wide", "disk.example.com").is_empty());
+    assert!(unlimited("name: near, namespace: store", "'*'").is_empty());
 }
 
 #[test]

@@ -52,13 +52,13 @@ pub fn run(mut args: Args) -> Result<Exit> {
         }
         args.files.push("-".into());
     }
-    let mut manifests = Vec::new();
-    for target in &args.manifests {
-        manifests.extend(installed(target, args.namespace.as_ref())?);
-    }
     let mut offline = Offline::default();
     for path in &args.files {
         read(&mut offline, path)?;
+    }
+    let mut manifests = Vec::new();
+    for target in &args.manifests {
+        manifests.extend(installed(target, args.namespace.as_ref(), offline.refused_namespace())?);
     }
     let mut findings = offline.findings(&manifests);
     findings.redact();
@@ -70,11 +70,19 @@ pub fn run(mut args: Args) -> Result<Exit> {
     Ok(if findings.is_empty() { Exit::Passed } else { Exit::Failed })
 }
 
-fn installed(target: &str, namespace: Option<&String>) -> Result<Vec<Object>> {
+fn installed(
+    target: &str,
+    namespace: Option<&String>,
+    refused: Option<String>,
+) -> Result<Vec<Object>> {
     let (built_ins, tools) = (BuiltIns::unpack()?, Tools::new(Cache::for_user()?));
     let context = RenderContext { tools: &tools, kubernetes: None, services: &Services::pending() };
     let mut package = Loader::new(&built_ins).target(target)?.package();
     package.namespace = namespace.cloned().or(package.namespace);
+    // A chart writes its namespace into its bindings, so it cannot be placed once it is rendered.
+    if package.chart.is_some() {
+        package.namespace = package.namespace.or(refused);
+    }
     let objects = pvcheck_install::render(&package, &context, &Job::default())?.objects;
     Ok(match &package.namespace {
         Some(namespace) => offline::placed(&objects, namespace),

@@ -39,6 +39,21 @@ fn each_ci_values_file_is_a_cell_and_only_the_broken_one_is_red() {
 }
 
 #[test]
+fn diagnose_renders_a_chart_for_the_refused_accounts_namespace() {
+    let denial = "User \"system:serviceaccount:disks:folder-store\" cannot list resource \"secrets\" \
+        in API group \"\" at the cluster scope";
+    let project = Project::new().file("log", denial);
+    let diagnose = |flags: &[&str]| {
+        let args = [&["diagnose", "log", "--manifests", CHART], flags].concat();
+        project.pvcheck(&args).exits(1).output
+    };
+    let found = diagnose(&[]);
+    assert!(found.contains("to ClusterRole folder-store"), "{found}");
+    assert_eq!(found, diagnose(&["--namespace", "disks"]));
+    assert_ne!(found, diagnose(&["--namespace", "other"]));
+}
+
+#[test]
 #[ignore = "long; .ci/full runs it"]
 fn the_verdicts_hold_on_two_kubernetes_versions_under_both_helms() {
     let project = Project::new();
