@@ -71,7 +71,7 @@ fn test(
         run_cells(plan, &[cell], &RunFlags { out: out.clone(), ..RunFlags::default() })?;
     match exit {
         Exit::Passed => Ok(()),
-        Exit::Interrupted | Exit::Terminated => {
+        Exit::HungUp | Exit::Interrupted | Exit::Terminated => {
             signalled.get_or_init(|| exit);
             Err("interrupted".into())
         }
@@ -82,8 +82,7 @@ fn test(
             });
             let causes: String =
                 troubled.map(|case| format!("{}: {}\n", case.name, case.message)).collect();
-            let causes =
-                if causes.is_empty() { "no storage scenario could run\n" } else { &causes };
+            let causes = if causes.is_empty() { "no storage scenario passed\n" } else { &causes };
             Err(format!(
                 "{}The reports are in {}",
                 pvcheck_reports::printable(causes),

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use jiff::Timestamp;
+use nix::sys::signal::{SIGHUP, SigHandler};
 use pvcheck_host::cache::Cache;
 use pvcheck_host::tools::Tools;
 use pvcheck_model::error::{Context, Error, Result};
@@ -25,6 +27,14 @@ use crate::runner::Runner;
 const ASYNC_THREADS: usize = 2;
 /// After a signal, time enough to print the summary, or to kill a program that has ignored SIGTERM.
 const LAST_GRACE: Duration = Duration::from_secs(3);
+
+/// Whether pvcheck was started as by `nohup`, to outlive its terminal.
+#[expect(unsafe_code, reason = "only setting a signal's handler tells what it was")]
+static IGNORES_HANGUP: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: ignoring a signal runs no code, and the earlier handler is only compared.
+    let earlier = unsafe { nix::sys::signal::signal(SIGHUP, SigHandler::SigIgn) };
+    matches!(earlier, Ok(SigHandler::SigIgn))
+});
 
 pub struct Session {
     pub runner: Runner,
@@ -80,11 +90,15 @@ impl Session {
         let _entered = self.runtime.enter();
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut hangup = (!*IGNORES_HANGUP).then(|| signal(SignalKind::hangup())).transpose()?;
         let (first, runner, abandon) =
             (self.signal.clone(), self.runner.clone(), self.abandon.clone());
         self.runtime.spawn(async move {
             for stop in [&runner.cancel, &abandon] {
+                // A closing terminal and its shell each send SIGHUP, so only the first one counts.
+                let hung_up = OptionFuture::from(hangup.as_mut().map(|it| it.recv()));
                 let signal = tokio::select! {
+                    Some(_) = hung_up, if first.get().is_none() => Signal::Hangup,
                     _ = interrupt.recv() => Signal::Interrupt,
                     _ = terminate.recv() => Signal::Terminate,
                 };

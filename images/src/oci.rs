@@ -1,13 +1,10 @@
 //! The JSON documents of the OCI image format, which Docker's share.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
 use oci_spec::image::{Arch, Descriptor, MediaType, Os, Platform};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::blob::{Blob, Content};
+use super::blob::Content;
 
 /// The media types of indexes and manifests, in OCI's words and in Docker's.
 pub(crate) const DOCUMENTS: [&str; 4] = [

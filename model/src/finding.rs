@@ -251,6 +251,11 @@ impl Kind {
                 | Self::AdmissionDenied
         )
     }
+
+    /// Whether it is about a container that is down, and not about one claim.
+    pub fn is_of_workload(self) -> bool {
+        matches!(self, Self::CrashLoop | Self::ImagePull)
+    }
 }
 
 impl fmt::Display for Kind {

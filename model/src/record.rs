@@ -65,6 +65,9 @@ pub enum Signal {
     /// A request to terminate.
     #[serde(rename = "SIGTERM")]
     Terminate,
+    /// The terminal was closed.
+    #[serde(rename = "SIGHUP")]
+    Hangup,
 }
 
 /// Names a cell: one variant on one cluster.
@@ -271,6 +274,8 @@ pub enum Exit {
     Usage = 2,
     /// The harness, a prerequisite or the environment failed.
     Harness = 3,
+    /// Ended by SIGHUP.
+    HungUp = 129,
     /// Ended by SIGINT.
     Interrupted = 130,
     /// Ended by SIGTERM.
@@ -282,6 +287,7 @@ impl From<Signal> for Exit {
         match signal {
             Signal::Interrupt => Self::Interrupted,
             Signal::Terminate => Self::Terminated,
+            Signal::Hangup => Self::HungUp,
         }
     }
 }
@@ -326,12 +332,20 @@ impl RunRecord {
 
 fn verdict(cells: &[CellRecord], fails_run: fn(&CaseRecord) -> bool) -> Exit {
     let cases = || cells.iter().flat_map(|cell| &cell.cases);
+    // An excused failure proves nothing, so it never stands in for a pass.
     let proved_something = |cell: &CellRecord| {
-        let counts = |case: &&CaseRecord| {
-            cell.rbac_only || ![INSTALL, NO_FORBIDDEN].contains(&case.scenario.as_str())
+        let counts = |case: &&CaseRecord| match &*case.scenario {
+            INSTALL => false,
+            NO_FORBIDDEN => cell.rbac_only,
+            _ => true,
         };
-        cell.cases.iter().filter(counts).any(|case| case.status == Status::Passed)
-            || cell.cases.iter().any(|case| case.status == Status::Failed)
+        let is_judged = |case: &CaseRecord| {
+            // With no scenario to run, a list of known refusals is all that there is to learn.
+            case.status == Status::Passed || cell.rbac_only && case.status == Status::Failed
+        };
+        let is_installed =
+            cell.cases.iter().all(|it| it.scenario != INSTALL || it.status == Status::Passed);
+        cell.cases.iter().filter(counts).any(is_judged) && (is_installed || !cell.rbac_only)
     };
     if cases().any(fails_run) {
         Exit::Failed
@@ -376,6 +390,29 @@ mod tests {
         assert_eq!(idle.exit(), Exit::Usage);
         assert_eq!(CellRecord { rbac_only: true, ..idle }.exit(), Exit::Passed);
         assert_eq!(cell(&[(INSTALL, Status::Passed), ("a", Status::Passed)]).exit(), Exit::Passed);
+    }
+
+    #[test]
+    fn an_excused_failure_does_not_stand_in_for_a_pass() {
+        use Status::{Failed, Passed, Skipped};
+        for (rbac_only, install, scenario, no_forbidden, exit) in [
+            (false, Failed, Skipped, Passed, Exit::Usage),
+            (false, Passed, Failed, Passed, Exit::Usage),
+            (false, Passed, Passed, Failed, Exit::Passed),
+            (true, Failed, Skipped, Passed, Exit::Usage),
+            (true, Passed, Skipped, Skipped, Exit::Usage),
+            (true, Passed, Skipped, Failed, Exit::Passed),
+        ] {
+            let cases = [(INSTALL, install), ("a", scenario), (NO_FORBIDDEN, no_forbidden)];
+            let mut cell = CellRecord { rbac_only, ..cell(&cases) };
+            let known = RunRecord {
+                cells: vec![cell.clone()],
+                comparison: Some(Comparison::default()),
+                ..RunRecord::default()
+            };
+            cell.cases.iter_mut().for_each(|case| case.expected_failure = Some("known".into()));
+            assert_eq!([cell.exit(), known.exit()], [exit; 2], "{rbac_only} {cases:?}");
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use crate::expected::Expected;
 use crate::image::Recipe;
 use crate::input::Source;
 use crate::units::{FormatVersion, Scalar, Size, Span};
@@ -53,6 +54,9 @@ pub struct VariantFile {
     pub driver_definition: Option<PathBuf>,
     /// The leader lock's name, where it is not named after the provisioner.
     pub lock: Option<String>,
+    /// On an existing cluster, the workload that provisions, as `NAMESPACE/NAME`, where nothing else
+    /// shows it.
+    pub provisioner_workload: Option<String>,
     /// Denials that do not fail `no-forbidden`.
     pub allow: Vec<AllowedDenial>,
     /// Runs no storage scenario, and only checks that nothing is forbidden.
@@ -92,6 +96,7 @@ pub struct Variant {
     pub timeout: Option<Span>,
     pub capabilities: BTreeMap<Capability, bool>,
     pub lock: Option<String>,
+    pub provisioner_workload: Option<String>,
     pub allow: Vec<AllowedDenial>,
     pub rbac_only: bool,
     pub iam_policy: Option<PathBuf>,
@@ -328,11 +333,17 @@ pub struct AllowedDenial {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Burst {
     /// How many claims to make at once.
+    #[schemars(range(min = 1, max = Burst::MOST_CLAIMS))]
     pub claims: Option<u32>,
     /// Fails when the 95th percentile of the time to bind is longer.
     pub max_bind_p95: Option<Span>,
     /// Fails when the 95th percentile of the time to delete is longer.
     pub max_delete_p95: Option<Span>,
+}
+
+impl Burst {
+    /// More would fill a cluster's etcd, or run up a bill, on the strength of a slipped digit.
+    pub const MOST_CLAIMS: u32 = 10_000;
 }
 
 /// A case that is known to fail. It fails the run once it passes.
@@ -343,6 +354,9 @@ pub struct ExpectedFailure {
     pub scenario: String,
     /// Why it fails.
     pub reason: String,
+    /// The finding that it fails with. Any other cause then fails the run.
+    #[serde(default)]
+    pub finding: Option<Expected>,
 }
 
 #[cfg(test)]

@@ -83,6 +83,10 @@ pub fn parse<T: DeserializeOwned>(text: &str, file: &str) -> Result<T, InputErro
 /// Parses every document of `text` by kubectl's rules: `0644` is 420, `yes` is true, and the last
 /// of two equal keys wins. Empty documents are left out.
 pub fn parse_documents(text: &str, file: &str) -> Result<Vec<(Value, Source)>, InputError> {
+    if starts_as_json(text) && count_json_nodes(text) > MAX_NODES {
+        let cause = format!("holds more than {MAX_NODES} values, which no manifest needs");
+        return Err(InputError::new(Source::file(file), cause));
+    }
     if let Some(documents) = json_stream(text) {
         let placed = documents.into_iter().map(|(value, line, _)| (value, Source::at(file, line)));
         return Ok(placed.collect());
@@ -101,10 +105,29 @@ pub fn parse_documents(text: &str, file: &str) -> Result<Vec<(Value, Source)>, I
         .collect())
 }
 
+fn starts_as_json(text: &str) -> bool {
+    text.trim_start().starts_with('{')
+}
+
+/// Counts keys and values by the punctuation before each, since building them is what costs memory.
+fn count_json_nodes(text: &str) -> usize {
+    let (mut in_string, mut is_escaped, mut nodes) = (false, false, 0);
+    for byte in text.bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = in_string,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' | b',' | b':' if !in_string => nodes += 1,
+            _ => {}
+        }
+    }
+    nodes
+}
+
 /// kubectl takes JSON objects one after another, which is not YAML. Each comes with its line and
 /// its text.
 fn json_stream(text: &str) -> Option<Vec<(Value, u64, &str)>> {
-    if !text.trim_start().starts_with('{') {
+    if !starts_as_json(text) {
         return None;
     }
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
@@ -264,6 +287,14 @@ mod tests {
     #[serde(deny_unknown_fields)]
     struct Sample {
         kubernetes: Vec<String>,
+    }
+
+    #[test]
+    fn json_is_held_to_the_limit_on_nodes() {
+        let commas = ",0".repeat(MAX_NODES);
+        let error = parse_documents(&format!(r#"{{"a": [0{commas}]}}"#), "big.json").unwrap_err();
+        assert!(error.to_string().starts_with("big.json: holds more than"), "{error}");
+        assert!(parse_documents(&format!(r#"{{"a": "\"{commas}"}}"#), "text.json").is_ok());
     }
 
     #[test]

@@ -70,11 +70,12 @@ fn case_changes(before: &CellRecord, now: &CellRecord) -> Vec<CaseChange> {
 /// A case that already failed must not hide a second cause, such as one more denial.
 fn is_known(case: &CaseRecord, earlier: Option<&CaseRecord>, before: &CellRecord) -> bool {
     let seen = |finding: &Finding| {
-        let known =
-            before.findings.iter().chain(before.cases.iter().flat_map(|case| &case.findings));
+        let of_cell = before.findings.iter().chain(before.cases.iter().flat_map(causes));
+        let mut known: Vec<_> = earlier.into_iter().flat_map(causes).collect();
+        // Which case meets one of these first is a matter of timing.
         known
-            .filter(|known| known.allowed.is_none())
-            .any(|known| identity(known) == identity(finding))
+            .extend(of_cell.filter(|_| finding.kind.is_refusal() || finding.kind.is_of_workload()));
+        known.iter().any(|known| known.allowed.is_none() && identity(known) == identity(finding))
     };
     let is_alike = |earlier: &CaseRecord| match causes(case).next() {
         Some(_) => causes(case).all(seen),
@@ -89,10 +90,11 @@ fn causes(case: &CaseRecord) -> impl Iterator<Item = &Finding> {
     case.findings.iter().filter(|finding| finding.allowed.is_none() && finding.kind != Kind::Other)
 }
 
-/// What stays the same between runs. Messages, names and namespaces hold generated parts.
+/// What stays the same between runs. Messages, namespaces and most names hold generated parts.
 fn identity(finding: &Finding) -> impl PartialEq {
-    let Finding { kind, user, verb, group, resource, subresource, action, .. } = finding;
-    (kind, user.as_deref().map(account_name), verb, group, resource, subresource, action)
+    let Finding { kind, user, verb, group, resource, subresource, action, name, .. } = finding;
+    let container = name.as_ref().filter(|_| *kind == Kind::CrashLoop);
+    (kind, user.as_deref().map(account_name), verb, group, resource, subresource, action, container)
 }
 
 fn account_name(user: &str) -> String {

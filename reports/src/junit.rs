@@ -78,12 +78,14 @@ fn test_case(name: String, case: &Case, budget: usize) -> TestCase {
     let body = || head_and_tail(&body(case), budget / 4);
     let mut status = match case.outcome {
         Outcome::Passed | Outcome::Flaky => TestCaseStatus::success(),
-        // JUnit has no expected failure. Like pytest, call it a skip, which fails no build.
-        Outcome::Skipped | Outcome::ExpectedFailure => TestCaseStatus::skipped(),
+        // JUnit has no excused failure. Like pytest, call it a skip, which fails no build.
+        Outcome::Skipped | Outcome::ExpectedFailure | Outcome::KnownFailure => {
+            TestCaseStatus::skipped()
+        }
         Outcome::Error | Outcome::Misconfigured => {
             TestCaseStatus::non_success(NonSuccessKind::Error)
         }
-        Outcome::Failed | Outcome::KnownFailure | Outcome::Vanished | Outcome::NewlySkipped => {
+        Outcome::Failed | Outcome::Vanished | Outcome::NewlySkipped => {
             TestCaseStatus::non_success(NonSuccessKind::Failure)
         }
     };

@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let plan = plan::make(&args.selection)?;
     print(&match args.format {
-        Format::Text => table(&plan.cells),
+        Format::Text => pvcheck_reports::printable(&table(&plan.cells)),
         Format::Json => {
             let cells: Vec<_> = plan.cells.iter().map(settings).collect();
             format!("{:#}\n", json!({"format_version": FormatVersion, "cells": cells}))

@@ -69,6 +69,9 @@ pub struct VariantFlags {
     /// The snapshot class to test
     #[arg(long, value_name = "NAME|FILE", help_heading = WHAT)]
     pub snapshot_class: Option<String>,
+    /// On an existing cluster, the workload that provisions, where nothing else shows it
+    #[arg(long, value_name = "NAMESPACE/NAME", help_heading = WHAT)]
+    pub provisioner_workload: Option<String>,
     /// The size of test claims, such as 1Gi
     #[arg(long, help_heading = WHAT)]
     pub size: Option<Size>,
@@ -133,6 +136,7 @@ impl Selection {
             namespace: flags.namespace.clone(),
             storage_class: class_choice(flags.storage_class.as_deref()),
             snapshot_class: class_choice(flags.snapshot_class.as_deref()),
+            provisioner_workload: flags.provisioner_workload.clone(),
             size: flags.size,
             timeout: self.timeout,
             rbac_only: flags.rbac_only.then_some(true),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use pvcheck_model::error::Result;
 use pvcheck_model::input::{is_url, shown};
-use pvcheck_model::variant::{Chart, ClassChoice, VariantFile};
+use pvcheck_model::variant::{Burst, Chart, ClassChoice, VariantFile};
 
 use super::target::{self, Target, VARIANT_FILE};
 use super::{BuiltIns, Position, chart, dns_label, driver_definition};
@@ -143,6 +143,10 @@ impl<'a> Loader<'a> {
         check_reasons(expected, &place.at("expectedFailures"))?;
         if variant.burst.claims == Some(0) {
             return Err(place.at("burst/claims").error("a burst needs at least one claim"));
+        }
+        if variant.burst.claims > Some(Burst::MOST_CLAIMS) {
+            let cause = format!("a burst has at most {} claims", Burst::MOST_CLAIMS);
+            return Err(place.at("burst/claims").error(cause));
         }
         if let Some(word) = &mut variant.upgrade_from {
             Target::of(word, &place.at("upgradeFrom"), self.built_ins)?;

@@ -163,7 +163,8 @@ mod tests {
 
     #[test]
     fn an_expected_failure_fails_the_run_only_by_passing() {
-        let expected = [ExpectedFailure { scenario: "clo*".into(), reason: "known".into() }];
+        let expected =
+            [ExpectedFailure { scenario: "clo*".into(), reason: "known".into(), finding: None }];
         for (status, fails_run) in
             [(Status::Failed, false), (Status::Passed, true), (Status::Skipped, false)]
         {

@@ -2,8 +2,7 @@
 
 use crate::elf::Elf;
 use std::fs;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};

@@ -1,7 +1,6 @@
 //! The layer that holds pvcheck itself.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

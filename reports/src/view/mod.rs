@@ -34,6 +34,7 @@ impl<'a> Case<'a> {
             (Outcome::ExpectedFailure, Some(reason), _) => {
                 format!("expected to fail ({reason}): {message}")
             }
+            (Outcome::KnownFailure, ..) => format!("fails as in the baseline: {message}"),
             (Outcome::NewlySkipped, ..) => {
                 format!("ran in the baseline, and is now skipped: {message}")
             }
@@ -210,7 +211,7 @@ impl<'a> RunView<'a> {
             Exit::Usage => (
                 Tone::NoVerdict,
                 "No verdict",
-                Some("No storage scenario could run, so nothing was proved."),
+                Some("No storage scenario passed, so nothing was proved."),
             ),
             Exit::Harness => (
                 Tone::NoVerdict,
@@ -220,7 +221,7 @@ impl<'a> RunView<'a> {
                      provisioner.",
                 ),
             ),
-            Exit::Interrupted | Exit::Terminated => (
+            Exit::HungUp | Exit::Interrupted | Exit::Terminated => (
                 Tone::NoVerdict,
                 "Interrupted",
                 Some("A signal ended the run before it had a verdict."),

@@ -1,6 +1,9 @@
 //! Failures gathered by their cause.
 
+use std::sync::LazyLock;
+
 use pvcheck_model::finding::Finding;
+use regex::Regex;
 
 use super::{Case, Outcome, grouped};
 use crate::wording;
@@ -34,7 +37,9 @@ impl Problem<'_> {
 
     /// Whether it is the first cause of `case`, whose details are shown with that one alone.
     pub fn leads(&self, case: &Case) -> bool {
-        case.causes().next().is_none_or(|first| first.message == self.cause)
+        case.causes().next().is_none_or(|first| {
+            without_generated_names(&first.message) == without_generated_names(&self.cause)
+        })
     }
 
     /// The reason from config, where it is an expected failure.
@@ -53,23 +58,49 @@ pub(crate) fn problems<'a: 'b, 'b>(
         let before = hits.len();
         // Two variants can fail in the same words and need their fixes in different files.
         hits.extend(case.causes().map(|finding| {
-            (
-                (case.outcome, finding.message.clone(), finding.source.as_ref()),
-                (Some(finding), case),
-            )
+            let cause = without_generated_names(&finding.message);
+            ((case.outcome, cause, finding.source.as_ref()), (Some(finding), case))
         }));
         if hits.len() == before {
-            hits.push(((case.outcome, case.message(), None), (None, case)));
+            let cause = without_generated_names(&case.message());
+            hits.push(((case.outcome, cause, None), (None, case)));
         }
     }
     let mut problems: Vec<_> = (grouped(hits).into_iter())
-        .map(|((outcome, cause, _), hits)| Problem {
-            outcome,
-            cause,
-            finding: hits.iter().find_map(|(finding, _)| *finding),
-            cases: hits.into_iter().map(|(_, case)| case).collect(),
+        .map(|((outcome, ..), hits)| {
+            let finding = hits.iter().find_map(|(finding, _)| *finding);
+            let cases: Vec<_> = hits.into_iter().map(|(_, case)| case).collect();
+            let cause = finding.map_or_else(|| cases[0].message(), |it| it.message.clone());
+            Problem { outcome, cause, finding, cases }
         })
         .collect();
     problems.sort_by_key(|problem| problem.outcome);
     problems
+}
+
+/// One cause hits each case's own claim, in its own namespace and with its own UID.
+fn without_generated_names(message: &str) -> String {
+    static GENERATED: LazyLock<Regex> = LazyLock::new(|| {
+        let (test_object, uid) =
+            (r"pvcheck-[0-9a-f]{6}-[\w./-]+", r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\S*");
+        Regex::new(&format!("{test_object}|{uid}")).expect("a valid pattern")
+    });
+    GENERATED.replace_all(message, "*").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_cause_on_several_claims_is_one_problem() {
+        let refusal = |claim: &str, digit: &str, why: &str| {
+            let uid = format!("{}-0000-4000-8000-{}", digit.repeat(8), digit.repeat(12));
+            without_generated_names(&format!(
+                "claim pvcheck-0a1b2c-{claim}: pvc-{uid} failed: {why}"
+            ))
+        };
+        assert_eq!(refusal("1-clone/a", "1", "no pool"), refusal("2-block/b", "f", "no pool"));
+        assert_ne!(refusal("1-clone/a", "1", "no pool"), refusal("1-clone/a", "1", "no room"));
+    }
 }

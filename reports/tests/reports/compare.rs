@@ -1,4 +1,5 @@
 use pvcheck_model::comparison::Change;
+use pvcheck_model::finding::{Finding, Kind};
 use pvcheck_model::record::{CaseRecord, Exit, RunRecord, Signal, Status};
 use pvcheck_reports::gate;
 
@@ -52,6 +53,26 @@ fn a_known_failure_does_not_hide_a_second_denial() {
     run.cells[0].cases[3].findings.push(second);
     assert_eq!(gate(&mut run, &red()), Exit::Failed);
     assert_eq!(changes(&run), [Change::KnownFailure, Change::NewFailure]);
+}
+
+#[test]
+fn a_known_failure_excuses_its_own_case_and_cause_only() {
+    let failing = |causes: [(Kind, &str); 2]| {
+        let mut run = green();
+        run.cells[0].cases.extend(causes.iter().zip(["a", "b"]).map(|(&(kind, name), case)| {
+            let finding = Finding { kind, name: Some(name.into()), ..Finding::default() };
+            CaseRecord::new(case, Err(finding.into()))
+        }));
+        run
+    };
+    let (secret, crash) = ((Kind::MissingSecret, "keys"), (Kind::CrashLoop, "driver"));
+    for (now, exit) in [
+        ([secret, crash], Exit::Passed),
+        ([secret, secret], Exit::Failed),
+        ([secret, (Kind::CrashLoop, "resizer")], Exit::Failed),
+    ] {
+        assert_eq!(gate(&mut failing(now), &failing([secret, crash])), exit, "{now:?}");
+    }
 }
 
 #[test]

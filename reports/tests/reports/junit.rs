@@ -74,7 +74,7 @@ fn tolerated_and_lost_cases_are_told_apart() {
     for (name, tag, kind, message) in [
         ("expand", "skipped", "expected-failure", "no resizer yet"),
         ("claim-lifecycle [fast]", "flakyFailure", "failed", "not Running"),
-        ("snapshot-restore", "failure", "known-failure", "AWS refused"),
+        ("snapshot-restore", "skipped", "known-failure", "AWS refused"),
         ("leader-election", "failure", "newly-skipped", "no lock"),
         ("burst", "failure", "vanished", "absent"),
     ] {
