@@ -13,5 +13,6 @@ mod provider;
 mod spec;
 
 pub use cluster::{Cluster, ClusterRequest, audit_policy};
+pub use existing::open as open_existing;
 pub use provider::{ClusterSpec, ProviderKind, Requirements};
 pub use spec::{ContainerSpec, ExistingSpec, LocalSpec, NodeSpec};

@@ -42,8 +42,8 @@ enum Command {
     Report(crate::commands::report::Command),
     /// Say what this machine has, what would be fetched, and what is missing
     Doctor,
-    /// Remove the clusters that kept or killed runs left
-    Clean,
+    /// Remove what kept or killed runs left
+    Clean(crate::commands::clean::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Serve the reference CSI driver
@@ -91,7 +91,7 @@ fn dispatch(command: Command) -> Result<Exit> {
             .map_err(|error| Error::Environment(error.to_string())),
         Command::Diagnose(args) => crate::commands::diagnose::run(args),
         Command::Report(command) => crate::commands::report::run(command),
-        Command::Clean => crate::commands::clean::run(),
+        Command::Clean(args) => crate::commands::clean::run(args),
         Command::Doctor => crate::commands::doctor::run(),
         Command::Completions { shell } => print(&completions(shell)),
     }

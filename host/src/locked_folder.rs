@@ -93,7 +93,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_folder_of_that_sort_with_a_freelock_is_abandoned() {
+    fn only_a_folder_of_that_sort_with_a_free_lock_is_abandoned() {
         let parent = tempfile::tempdir().unwrap();
         let [_live, dead, other] =
             ["a-", "a-", "b-"].map(|it| LockedFolder::create(parent.path(), it).unwrap());

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service, ServiceAccount};
 use pvcheck_host::{Job, blocking};
@@ -18,8 +21,10 @@ use pvcheck_model::wait::{Stage, Wait};
 use serde_json::json;
 
 use crate::apply::{ApplyOrder, Kinds, dropped};
-use crate::ready::{Readiness, readiness, workload_kinds};
+use crate::ready::{Readiness, readiness, unsteady, workload_kinds};
 use crate::render::{HelmRelease, Rendered, Services};
+
+const STEADY_CHECK: Duration = Duration::from_millis(250);
 
 /// Installs on one cluster.
 pub struct Installer {
@@ -90,6 +95,23 @@ impl Installer {
             self.await_workload(&workload.reference(), stage).await?;
         }
         Ok(())
+    }
+
+    /// Waits until the containers of `pods` that have restarted have stayed up for a while. With no
+    /// probe, a container counts as ready between its crashes.
+    pub async fn await_steady(&self, pods: &[Arc<Pod>]) -> Result<()> {
+        let store = self.waiter.watches.store::<Pod>();
+        let mut check = || {
+            let mut now = pods.iter().filter_map(|pod| store.get(&pod.reference()));
+            now.find_map(|pod| unsteady(&pod, Timestamp::now()))
+                .map_or(Progress::Done, Progress::Pending)
+        };
+        if check() != Progress::Done {
+            self.recorder.step(Some(INSTALL), "waiting for restarted containers to stay up");
+        }
+        let ticks = stream::repeat(STEADY_CHECK).then(tokio::time::sleep).boxed();
+        let goal = Goal { stage: Stage::Install, ..Goal::general("its containers to stay up") };
+        self.waiter.until(&[], vec![ticks], goal, &mut check).await
     }
 
     /// Creates a class for the scenarios, which the user's flags or config describe.

@@ -1,11 +1,14 @@
 //! Whether a workload is really ready: its pods, of its latest version, and not merely `Available`.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::Pod;
 use pvcheck_kube::Resource;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::k8s::{AnyObject, Inventory};
 use pvcheck_model::object::ObjectRef;
+
+const STEADY_PER_RESTART: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Readiness {
@@ -56,6 +59,19 @@ pub fn readiness(reference: &ObjectRef, objects: &Inventory) -> Readiness {
         }
         other => other,
     }
+}
+
+/// Why a pod may not be done restarting. The more often a container has, the longer it must stay up.
+pub fn unsteady(pod: &Pod, now: Timestamp) -> Option<String> {
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.items());
+    let mut lasting = statuses.filter(|_| !pod.may_finish() && !pod.is_terminating());
+    let restless = lasting.find(|status| {
+        let since = status.state.as_ref().and_then(|it| it.running.as_ref()?.started_at.as_ref());
+        let needed = STEADY_PER_RESTART * status.restart_count.min(3);
+        let has_exited = status.restart_count > 0 || status.terminated().is_some();
+        has_exited && since.is_none_or(|since| now.duration_since(since.0) < needed)
+    })?;
+    Some(format!("container {} of pod {} has restarted", restless.name, pod.name()))
 }
 
 /// What a workload's status says of its pods. The API server leaves out a count of 0.
@@ -273,6 +289,27 @@ mod tests {
             judge(status, &[READY, &pending("Insufficient cpu")]),
             Readiness::Waiting(_)
         ));
+    }
+
+    #[test]
+    fn a_container_that_has_restarted_must_stay_up() {
+        let running = "{running: {startedAt: '2026-01-01T00:00:00Z'}}";
+        for (restarts, state, second, is_steady) in [
+            (0, running, 0, true),
+            (1, running, 4, false),
+            (1, running, 5, true),
+            (2, running, 5, false),
+            (9, running, 15, true),
+            (0, "{terminated: {exitCode: 1}}", 59, false),
+        ] {
+            let pod = format!(
+                "---\n{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, status: \
+                 {{containerStatuses: [{{restartCount: {restarts}, state: {state}}}]}}}}"
+            );
+            let pod = parse_objects(&pod, "f").unwrap()[0].parse().unwrap();
+            let now = format!("2026-01-01T00:00:{second:02}Z").parse().unwrap();
+            assert_eq!(unsteady(&pod, now).is_none(), is_steady, "{restarts} {second}");
+        }
     }
 
     #[test]

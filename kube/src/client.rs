@@ -101,6 +101,12 @@ impl Client {
         self.items(resource, &path).await?.into_iter().map(|item| untyped(resource, item)).collect()
     }
 
+    /// The objects that have the label `key`, in any namespace.
+    pub async fn list_labelled(&self, resource: &Resource, key: &str) -> Result<Vec<Untyped>> {
+        let path = format!("{}?labelSelector={key}", resource.collection(None));
+        self.items(resource, &path).await?.into_iter().map(|item| untyped(resource, item)).collect()
+    }
+
     /// Creates the object `at` from `fields`, which need not repeat its type or its name.
     pub async fn create(
         &self,

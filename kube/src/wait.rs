@@ -171,10 +171,18 @@ impl Waiter {
         self.until(watches, triggers, goal, &mut || condition()).await
     }
 
-    /// Waits until the watch on a kind is up to date.
+    /// Waits until the watch on a kind is up to date. A long list gets the deadline anew for as long
+    /// as it grows.
     pub async fn synced(&self, resource: &Resource) -> Result<()> {
-        let goal = Goal::general(format!("the list of {}", resource.api.plural));
-        self.state(&[self.watches.watch(resource)], goal, &|| Progress::Done).await
+        let watch = [self.watches.watch(resource)];
+        loop {
+            let goal = Goal::general(format!("the list of {}", resource.api.plural));
+            let before = watch[0].count();
+            match self.state(&watch, goal, &|| Progress::Done).await {
+                Err(_) if watch[0].count() > before && !self.cancel.is_cancelled() => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Every object of a kind, once its watch is up to date.

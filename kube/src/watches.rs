@@ -247,12 +247,13 @@ impl Shared {
 
 fn read((resource, only): &Target, mut object: DynamicObject) -> Option<(ObjectRef, Cached)> {
     let at = resource.at(object.metadata.namespace.text(), object.metadata.name.text());
-    (object.metadata.managed_fields, object.types) = (None, None);
+    object.metadata.managed_fields = None;
+    // The fields are moved, since copying them is most of the cost of a large list.
+    let mut fields = object.data;
+    fields["metadata"] = json!(object.metadata);
     let cached = match only {
-        Some(_) => untyped(resource, json!(object)).ok().map(Arc::new).map(Cached::Untyped),
-        None => {
-            AnyObject::from_value(&resource.api.group, &at.kind, json!(object)).map(Cached::Typed)
-        }
+        Some(_) => untyped(resource, fields).ok().map(Arc::new).map(Cached::Untyped),
+        None => AnyObject::from_value(&resource.api.group, &at.kind, fields).map(Cached::Typed),
     };
     if cached.is_none() {
         tracing::debug!("cannot read {at}, which is left out");
@@ -264,6 +265,11 @@ impl Watch {
     /// Why its objects may be out of date: its first list has not come, or it is down.
     pub fn error(&self) -> Option<String> {
         self.cache.error.borrow().clone()
+    }
+
+    /// How many objects it has so far, which grows while a long list comes in.
+    pub fn count(&self) -> usize {
+        lock(&self.cache.objects).len()
     }
 
     /// Its objects, in order of namespace and name.

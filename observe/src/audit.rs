@@ -16,6 +16,8 @@ use crate::{Observer, State};
 
 /// How long a marker may take to show in the log. The API server writes each record as it answers.
 const MARKER_DEADLINE: Duration = Duration::from_secs(20);
+/// The same, where the marker may only ever reach an API server whose log pvcheck does not have.
+const PARTIAL_DEADLINE: Duration = Duration::from_secs(2);
 /// How often a marker is sent again, since each reaches only one of several API servers.
 const MARKER_REPEAT: Duration = Duration::from_secs(1);
 /// The API server refuses a request over 3 MiB, and a record holds at most a request and its
@@ -40,9 +42,14 @@ impl Observer {
         Ok(())
     }
 
-    /// Whether the cluster has an audit log.
+    /// Whether there is an audit log that holds every request.
     pub fn has_audit(&self) -> bool {
-        self.audit_logs.get() > Some(&0)
+        self.audit_logs.get() > Some(&0) && !self.has_partial_audit()
+    }
+
+    /// Whether there is an audit log, but only of one of several API servers.
+    pub fn has_partial_audit(&self) -> bool {
+        self.audit_logs.get() > Some(&0) && self.settings.is_audit_partial
     }
 
     /// The variant's successful writes to what could be locks, where there is an audit log.
@@ -65,9 +72,13 @@ impl Observer {
                 self.settings.client.touch(&marker).await;
             }
         };
+        let deadline = if self.has_audit() { MARKER_DEADLINE } else { PARTIAL_DEADLINE };
         tokio::select! {
             seen = seen => return seen,
-            _ = tokio::time::timeout(MARKER_DEADLINE, send) => {}
+            _ = tokio::time::timeout(deadline, send) => {}
+        }
+        if self.has_partial_audit() {
+            return Ok(());
         }
         Err(Error::Environment(format!(
             "the audit log is not complete: a request for {marker} did not show in it within \
@@ -120,6 +131,7 @@ impl Observer {
             return true;
         }
         record.message.redact();
+        self.note_work(state, &record);
         state.diagnosis.audit(&record);
         let is_owned = state.accounts().contains(&record.request.user);
         state.audit_has_accounts |= Account::from_user(&record.request.user).is_some();

@@ -27,6 +27,21 @@ impl Observer {
         self.adopt_written(objects);
     }
 
+    /// Takes objects that are about to be installed as a prerequisite's.
+    pub fn installing_prerequisite(&self, objects: &[Object]) {
+        let objects = Vec::from_iter(objects.iter().map(Object::reference));
+        self.send(move |state| state.prerequisites.extend(objects));
+    }
+
+    /// Sets what has been found aside as the previous release's, since its upgrade begins.
+    pub fn begin_upgrade(self: &Arc<Self>) {
+        let now = self.now();
+        self.update(move |_, state| {
+            state.diagnosis.begin_upgrade(now);
+            state.bind_timed_out = false;
+        });
+    }
+
     /// From now on, no refusal is forgiven.
     pub fn install_finished(self: &Arc<Self>) {
         let now = self.now();
@@ -87,8 +102,10 @@ impl Observer {
             AnyObject::VolumeSnapshotContent(content) => Some(&content.spec.volume_snapshot_ref),
             _ => None,
         };
-        if claimant.is_some_and(|it| it.namespace.text().starts_with(&self.settings.test_prefix)) {
-            state.test_volumes.insert(at.clone());
+        if claimant.is_some_and(|it| it.namespace.text().starts_with(&self.settings.test_prefix))
+            && state.test_volumes.insert(at.clone())
+        {
+            self.adopt_creator(state, &at);
         }
         let is_test = self.is_test_object(state, &at);
         state.any_claim_bound |= is_test && object.phase() == "Bound";
@@ -106,7 +123,10 @@ impl Observer {
         let is_owned = state.ownership.owns(&at);
         if let AnyObject::Pod(pod) = &object {
             self.note_images(state, pod, is_test || is_owned);
-            if is_owned {
+            state.any_pod_ran |=
+                is_owned && pod.container_statuses().any(|it| Life::of(it).is_some());
+            let is_prerequisite = |it: &AnyObject| state.prerequisites.contains(&it.reference());
+            if is_owned || has_crashed(pod) && state.objects.lineage(&object).any(is_prerequisite) {
                 self.follow_logs(state, pod);
             }
         }
@@ -185,19 +205,6 @@ impl Observer {
         }
     }
 
-    /// On a cluster where pvcheck installed nothing, a provisioner's events name its pod.
-    fn adopt_reporter(self: &Arc<Self>, state: &mut State, event: &ClusterEvent) {
-        let Some(name) = event.provisioner_host().filter(|_| self.settings.since.is_some()) else {
-            return;
-        };
-        let stranger =
-            state.objects.of_kind(Pod::KIND).find(|pod| pod.name() == name && !state.owns(*pod));
-        if let Some(workload) = stranger.map(|pod| state.objects.root(pod)) {
-            state.ownership.adopt(workload.reference(), workload.account());
-            self.sweep(state);
-        }
-    }
-
     fn keep_event(&self, state: &mut State, event: &ClusterEvent) {
         state.diagnosis.event(event);
         if event.count == 1 && (event.warning || event.object.kind != Pod::KIND) {
@@ -210,6 +217,12 @@ impl Observer {
             self.fail(Error::Environment(format!("cannot save the cell's events: {error}")));
         }
     }
+}
+
+fn has_crashed(pod: &Pod) -> bool {
+    let mut endings =
+        pod.container_statuses().filter_map(|it| it.terminated().or(it.last_terminated()));
+    endings.any(|ending| ending.exit_code != 0)
 }
 
 /// A container's last words are in its pod's status. Only a pod that has any is copied.

@@ -11,8 +11,10 @@ mod intake;
 mod logs;
 mod observer;
 mod ownership;
+mod serving;
 mod state;
 mod waits;
 
 pub use observer::{Observer, Settings};
+pub use serving::Creator;
 pub use state::{ImageUse, State};

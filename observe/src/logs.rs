@@ -214,8 +214,12 @@ impl Follower {
         }
         let line = LogLine { time, pod: self.pod.clone(), container: self.container.clone(), text };
         self.observer
-            .feed(|_, state| {
-                state.diagnosis.log(&line);
+            .feed(|observer, state| {
+                if state.ownership.owns(&line.pod) {
+                    state.diagnosis.log(&line);
+                } else {
+                    observer.changed.send_replace(());
+                }
                 let recent = state
                     .recent_lines
                     .entry((line.pod.clone(), line.container.clone()))

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use pvcheck_diagnosis::Diagnosis;
@@ -20,6 +21,8 @@ use crate::State;
 
 /// How many log lines and audit records may wait for the task. Their readers then wait too.
 const BACKLOG: usize = 256;
+/// How long the kubelet may take to report the exit that follows a panic.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 type Message = Box<dyn FnOnce(&mut State) + Send>;
 
@@ -35,6 +38,8 @@ pub struct Settings {
     pub since: Option<Timestamp>,
     /// How far the cluster's clock is ahead of ours.
     pub clock_skew: SignedDuration,
+    /// Whether there are API servers whose audit log pvcheck does not have.
+    pub is_audit_partial: bool,
     /// The denials that config allows.
     pub allow: Vec<AllowedDenial>,
     /// It is sent each image as a pod under test first names it.
@@ -88,6 +93,10 @@ impl Observer {
     async fn serve(self: Arc<Self>, mut messages: mpsc::UnboundedReceiver<Message>) {
         let mut state =
             State { diagnosis: Diagnosis::new(self.settings.allow.clone()), ..State::default() };
+        self.settings.since.into_iter().for_each(|time| state.diagnosis.ignore_exits_before(time));
+        if self.settings.is_audit_partial {
+            state.diagnosis.audit_log_is_partial();
+        }
         while let Some(Some(message)) = self.closed.run_until_cancelled(messages.recv()).await {
             message(&mut state);
             for finding in state.diagnosis.take_new() {
@@ -176,6 +185,10 @@ impl Observer {
         self.closing_logs.cancel();
         self.settings.halt.run_until_cancelled(self.log_tasks.closed()).await;
         self.catch_up_with_audit().await?;
+        let now = self.now();
+        let ended = self.until(move |state| (!state.diagnosis.awaits_exit(now)).then_some(()));
+        // A program may print a trace and live on.
+        let _ = tokio::time::timeout(EXIT_PATIENCE, ended).await;
         self.check()
     }
 

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use crate::logs::Life;
 use crate::ownership::Ownership;
+use crate::serving::Requester;
 
 const LONGEST_EXCERPT: usize = 2000;
 const MOST_EXCERPTS: usize = 150;
@@ -35,7 +36,17 @@ pub struct State {
     pub audit_has_accounts: bool,
     /// Whether it has shown one by the variant.
     pub audit_has_variant: bool,
+    /// Whether a container of the variant has started.
+    pub any_pod_ran: bool,
     pub(crate) ownership: Ownership,
+    /// Where pvcheck installed nothing, the provisioner names whose workloads it looks for.
+    pub(crate) sought: BTreeSet<String>,
+    /// The signatures of their events that have been looked into.
+    pub(crate) reporters: HashSet<String>,
+    /// Who made each volume.
+    pub(crate) creators: HashMap<ObjectRef, Requester>,
+    /// The objects of the prerequisites, whose logs are kept once they crash.
+    pub(crate) prerequisites: HashSet<ObjectRef>,
     /// The latest marker in each API server's audit log.
     pub(crate) markers: HashMap<usize, String>,
     /// Leases that the variant has written, and whether it has tried to renew each.
@@ -78,6 +89,14 @@ impl State {
     /// Whether the variant has tried to renew each lease that it made.
     pub fn leases_are_renewed(&self) -> bool {
         self.leases.values().all(|renewed| *renewed)
+    }
+
+    /// What a prerequisite's container last said before it crashed, as a clause.
+    pub fn prerequisite_crash(&self) -> Option<String> {
+        let mut logs = self.recent_lines.iter().filter(|((pod, _), _)| !self.ownership.owns(pod));
+        logs.find_map(|((_, container), lines)| {
+            Some(format!("the last output of {container}: {}", lines.back()?.text))
+        })
     }
 
     /// The last lines of the variant's logs, oldest first.

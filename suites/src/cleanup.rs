@@ -14,8 +14,8 @@ use pvcheck_model::sync::lock;
 use pvcheck_model::wait::Stage;
 use serde_json::{Value, json};
 
-/// The label on everything that a run makes.
-const RUN_LABEL: &str = "pvcheck.io/run";
+use crate::mark::{RUN_LABEL, mark};
+
 /// A provisioner may read these while it deletes a volume, so they outlast the volumes.
 const SUPPORTING_KINDS: [&str; 4] = ["Namespace", "StorageClass", "VolumeSnapshotClass", "Secret"];
 /// csi-provisioner puts this on a snapshot while it restores it. When the claim is deleted first,
@@ -64,21 +64,28 @@ impl Cleanup {
         at: &ObjectRef,
         mut body: Value,
     ) -> Result<Untyped, ApiError> {
-        body["metadata"]["labels"][RUN_LABEL] = json!(self.run);
-        {
-            let mut made = lock(&self.made);
-            made.count += 1;
-            made.has_snapshots |= *resource == Resource::of::<VolumeSnapshot>();
-            let entry = Entry { order: made.count, resource: resource.clone(), uid: None };
-            made.entries.entry(at.clone()).or_insert(entry);
-        }
+        mark(&mut body, &self.run);
+        self.write_down(resource, at);
         let created = self.watches.client().create(resource, at, body).await?;
-        let mut made = lock(&self.made);
-        made.entries.entry(at.clone()).and_modify(|entry| entry.uid = Some(created.uid().into()));
-        if *resource == Resource::of::<Namespace>() {
-            made.namespaces.insert(at.name.clone());
-        }
+        self.take_over(resource, &created);
         Ok(created)
+    }
+
+    /// Takes on the removal of an object that this run has made.
+    pub fn take_over(&self, resource: &Resource, object: &Untyped) {
+        let at = object.reference();
+        self.write_down(resource, &at);
+        let mut made = lock(&self.made);
+        made.entries.entry(at.clone()).and_modify(|entry| entry.uid = Some(object.uid().into()));
+        made.namespaces.extend((*resource == Resource::of::<Namespace>()).then_some(at.name));
+    }
+
+    fn write_down(&self, resource: &Resource, at: &ObjectRef) {
+        let mut made = lock(&self.made);
+        made.count += 1;
+        made.has_snapshots |= resource.api.group == VolumeSnapshot::GROUP;
+        let entry = Entry { order: made.count, resource: resource.clone(), uid: None };
+        made.entries.entry(at.clone()).or_insert(entry);
     }
 
     /// Deletes an object that this case made, and returns its UID. Any other is left alone.

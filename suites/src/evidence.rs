@@ -27,4 +27,11 @@ pub trait Evidence: Send + Sync {
 
     /// The variant's pods as they are now.
     fn pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>>;
+
+    /// Those of them that a host name or an address can stand for. On the host's network, only a
+    /// provisioner is among them.
+    fn addressable_pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>>;
+
+    /// What made `volume`, where that is known not to be the variant.
+    fn foreign_creator<'a>(&'a self, volume: &'a ObjectRef) -> BoxFuture<'a, Option<String>>;
 }

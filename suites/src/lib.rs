@@ -5,9 +5,11 @@
 //!
 //! This crate is internal to pvcheck and makes no promise of stability.
 
+mod abandoned;
 mod cleanup;
 mod context;
 mod evidence;
+mod mark;
 mod need;
 mod plan;
 mod runner;
@@ -15,10 +17,12 @@ mod scenarios;
 mod script;
 mod subject;
 
+pub use abandoned::{Removal, remove_abandoned};
 pub use context::PROBE_IMAGE;
 pub use evidence::Evidence;
+pub use mark::mark;
 pub use plan::{Case, plan};
 pub use runner::{StartedCase, SuiteOptions, SuiteRunner};
-pub use scenarios::{SCENARIOS, Scenario, Schedule};
+pub use scenarios::{LIFECYCLE, SCENARIOS, Scenario, Schedule};
 pub use script::Script;
 pub use subject::{MadeUp, Subject};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::storage::v1::StorageClass;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::record::CaseRecord;
 use pvcheck_model::stop::{Result, Stop};
@@ -10,7 +11,7 @@ use wildmatch::WildMatch;
 
 use crate::Schedule;
 use crate::need::Need;
-use crate::scenarios::{Body, Classes, SCENARIOS, Scenario, When};
+use crate::scenarios::{Body, Classes, LIFECYCLE, SCENARIOS, Scenario, When};
 use crate::script::Script;
 use crate::subject::{Class, Subject};
 
@@ -47,6 +48,17 @@ impl Case {
     /// The record of this case, had it ended so.
     pub fn record(&self, outcome: Result<String>) -> CaseRecord {
         CaseRecord { name: self.name.clone(), ..CaseRecord::new(&self.scenario, outcome) }
+    }
+
+    /// The same case, which ends with `stop` instead of running if there is one.
+    #[must_use]
+    pub fn unless(self, stop: Option<&Stop>) -> Self {
+        Self { work: stop.cloned().map_or(self.work, Err), ..self }
+    }
+
+    /// The class that it runs on, unless its outcome is foregone.
+    pub fn class(&self) -> Option<&StorageClass> {
+        self.work.as_ref().ok().map(|work| &*work.class)
     }
 
     /// Why the case will be skipped or fail without touching the cluster, where that is known.
@@ -127,7 +139,10 @@ fn choose(subject: &Subject, needs: &[Need], scope: Classes) -> Vec<Choice> {
         .map(|class| {
             let lack = match &*class.provisioner {
                 NO_PROVISIONER => Some(format!("class {} has no provisioner", class.name())),
-                _ => needs.iter().find_map(|need| need.lack(subject, class)),
+                _ => needs.iter().find_map(|need| need.lack(subject, class)).or_else(|| {
+                    let is_broken = subject.broken_classes.iter().any(|it| it == class.name());
+                    is_broken.then(|| format!("class {} has failed {LIFECYCLE}", class.name()))
+                }),
             };
             let outcome = lack.map_or_else(|| Ok(class.clone()), |lack| Err(Stop::skipped(lack)));
             Choice { label: class.name().to_owned(), class: outcome }

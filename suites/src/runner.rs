@@ -14,7 +14,7 @@ use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::{CaseRecord, Status};
 use pvcheck_model::recorder::Recorder;
 use pvcheck_model::stop::Result;
-use pvcheck_model::sync::lock;
+use pvcheck_model::sync::{catch_panic, lock};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -41,6 +41,8 @@ pub struct SuiteOptions {
     pub throwaway: bool,
     /// Whether the objects of a case that did not pass are left for inspection.
     pub keep: bool,
+    /// The deadline for a volume to grow, where that is longer than the other waits'.
+    pub resize_timeout: Duration,
 }
 
 /// Runs the cases of one cell, and remembers what they made.
@@ -90,7 +92,11 @@ impl Suite {
     }
 
     async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.waiter.cancel.run_until_cancelled(work).await.ok_or(Error::Interrupted)?
+        self.waiter
+            .cancel
+            .run_until_cancelled(catch_panic(work))
+            .await
+            .ok_or(Error::Interrupted)??
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) type Class = Arc<StorageClass>;
 pub struct Subject {
     /// The StorageClasses to test.
     pub classes: Vec<Arc<StorageClass>>,
+    /// The names of those that failed `claim-lifecycle`, while another of their provisioner passed.
+    pub broken_classes: Vec<String>,
     /// The VolumeSnapshotClasses to test.
     pub snapshot_classes: Vec<Arc<VolumeSnapshotClass>>,
     /// The variant's CSIDrivers.

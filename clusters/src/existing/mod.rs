@@ -23,6 +23,11 @@ pub(crate) fn create(spec: &ExistingSpec, request: &ClusterRequest) -> Result<Bo
         let cause = "an existing cluster cannot be given images from `--load` or from recipes";
         return Err(Error::Usage(cause.to_owned()));
     }
+    open(spec)
+}
+
+/// Reaches the cluster through a private copy of its kubeconfig.
+pub fn open(spec: &ExistingSpec) -> Result<Box<dyn Cluster>> {
     let files = match (&spec.kubeconfig, &spec.context) {
         (Some(file), _) => vec![file.clone()],
         (None, Some(_)) => kubeconfig::default_files(),
@@ -53,6 +58,7 @@ pub(crate) fn clean() -> Result<Vec<String>> {
     };
     abandoned.iter().map(remove).collect()
 }
+
 struct ExistingCluster {
     folder: LockedFolder,
     kubeconfig: PathBuf,

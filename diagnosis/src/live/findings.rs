@@ -10,7 +10,7 @@ use super::callers::could_be_for_lock;
 use super::intake::FAILED_CREATE;
 use super::refusals::{Attempt, Refusal};
 use crate::advice::advise;
-use crate::finding_set::FindingSet;
+use crate::finding_set::{FindingSet, same_cause};
 use crate::rbac::Remedy;
 use crate::refusal::allowance;
 
@@ -65,7 +65,24 @@ impl Diagnosis {
         let is_final = |(refusal, attempt): (&Refusal, &Attempt)| {
             attempt.after_install && allowance(&self.allow, &refusal.finding).is_none()
         };
-        self.reported.iter().next().is_some() || self.attempts().any(is_final)
+        !self.upgrade.is_ahead
+            && (self.reported.iter().next().is_some() || self.attempts().any(is_final))
+    }
+
+    /// What is wrong with the variant's own workloads. It fails the cell whatever its cases did.
+    pub fn workload_failures(&self) -> Vec<Finding> {
+        let is_own = |finding: &Finding| {
+            let workload = finding.object.as_ref().and_then(|id| self.objects.any(id));
+            workload.is_some_and(|workload| self.owned_user(workload.account()).is_some())
+        };
+        let refused = Vec::from_iter(self.refused_pods().filter(is_own));
+        let unpulled = self.troubles().filter(|trouble| trouble.is_final).map(|it| it.finding);
+        let certain = Vec::from_iter(refused.into_iter().chain(unpulled));
+        let is_certain = |finding: &Finding| match finding.kind {
+            Kind::CrashLoop => finding.object.is_some(),
+            _ => certain.iter().any(|certain| same_cause(certain, finding)),
+        };
+        self.others().filter(is_certain).collect()
     }
 
     /// The findings that have appeared since the last call.
@@ -88,6 +105,9 @@ impl Diagnosis {
             .collect();
         new.extend(self.others().filter(|finding| shown.others.add(finding.clone())));
         self.shown = shown;
+        for finding in new.iter_mut().filter(|_| self.upgrade.is_ahead) {
+            finding.message.insert_str(0, "the previous release: ");
+        }
         by_first_evidence(new)
     }
 
@@ -96,6 +116,7 @@ impl Diagnosis {
         let mut all = FindingSet::default();
         let troubles = self.troubles().filter(|trouble| trouble.is_worth_showing());
         let kept = self.reported.iter().chain(self.settled.iter()).cloned();
+        let kept = kept.chain(self.crashes());
         for finding in
             troubles.map(|trouble| trouble.finding).chain(self.refused_pods()).chain(kept)
         {

@@ -1,6 +1,6 @@
 //! Takes each piece of evidence in, and sorts what is certain from what may heal.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Container, PersistentVolumeClaim, Pod};
 use pvcheck_model::evidence::{AuditRecord, ClusterEvent, LogLine, REDACTED, Request};
@@ -45,7 +45,7 @@ struct Author {
 impl Diagnosis {
     /// Takes one record of the audit log.
     pub fn audit(&mut self, record: &AuditRecord) {
-        self.has_audit_log = true;
+        self.has_audit_log = !self.is_audit_log_partial;
         let time = self.time(record.time);
         if record.code == 401 && !self.owned.contains(&record.request.user) {
             if self.unplaced.len() == UNPLACED {
@@ -63,7 +63,13 @@ impl Diagnosis {
                 {
                     self.point_at_workload(&mut finding, &Pod::at(&account.namespace, pod));
                 }
-                self.refused(finding, caller.binary, time, true);
+                let is_old =
+                    record.pod_uid.as_ref().is_some_and(|it| self.upgrade.is_replacing(it));
+                if !is_old && !self.upgrade.precedes(time) {
+                    self.refused(finding, caller.binary, time, true);
+                } else if self.owned.contains(&caller.user) {
+                    self.upgrade.findings.add(finding);
+                }
             }
             None => self.refusals.accepted(record),
         }
@@ -72,9 +78,13 @@ impl Diagnosis {
     /// Takes one line from the log of one of the variant's containers.
     pub fn log(&mut self, line: &LogLine) {
         let time = self.time(line.time);
+        if self.upgrade.precedes(time) || self.upgrade.is_replacing_named(&line.pod) {
+            return;
+        }
         let origin = format!("log of {}, container {}", line.pod, line.container);
         let excerpt = Excerpt { origin, time: Some(time), text: one_line(&line.text) };
         if !excerpt.text.is_empty() {
+            self.changed |= self.exits.print(&line.pod, &line.container, &excerpt);
             self.traces.touch(&line.pod).print(&line.container, excerpt.clone());
         }
         let mut findings = text::findings_in(&line.text);
@@ -105,6 +115,10 @@ impl Diagnosis {
     /// Takes one event about an object of the variant or of a scenario.
     pub fn event(&mut self, event: &ClusterEvent) {
         let time = self.time(event.time);
+        // An event's time is cut to the second.
+        if self.upgrade.precedes(time + SignedDuration::from_secs(1)) {
+            return;
+        }
         if event.warning {
             return self.warning(&event.object, &event.reason, &event.message, time);
         }
@@ -134,8 +148,10 @@ impl Diagnosis {
         match object {
             AnyObject::Pod(pod) if is_owned => {
                 self.changed = true;
+                self.upgrade.see(pod);
                 self.place_unauthenticated();
                 self.note_failed_pulls(pod);
+                self.note_exits(pod);
                 self.settle_late_crash_loops(pod);
             }
             AnyObject::Deployment(deployment) if is_owned => self.note_refused_pods(deployment),

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod callers;
+mod exits;
 mod findings;
 mod intake;
 mod objects;
@@ -12,6 +13,7 @@ mod silent;
 mod suspects;
 mod table;
 mod traces;
+mod upgrade;
 mod waits;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -49,6 +51,8 @@ pub struct Diagnosis {
     /// The latest 401s from addresses that no pod was known to have.
     unplaced: VecDeque<AuditRecord>,
     traces: traces::Traces,
+    exits: exits::Exits,
+    upgrade: upgrade::Upgrade,
     /// The claims that a scenario means to be refused.
     expected_refusals: BTreeSet<ObjectRef>,
     /// The images that nothing can supply.
@@ -62,7 +66,9 @@ pub struct Diagnosis {
     shown: findings::Shown,
     /// Whether a finding may have appeared since [`Self::take_new`] last looked.
     changed: bool,
+    /// Whether there is an audit log that holds every request.
     has_audit_log: bool,
+    is_audit_log_partial: bool,
     install_finished: Option<Timestamp>,
     /// The latest time in any evidence, which stands in where a piece has none.
     latest: Timestamp,
@@ -90,12 +96,19 @@ impl Diagnosis {
     /// Ends the time in which a refusal is forgiven if the same request then gets past.
     pub fn install_finished(&mut self, time: Timestamp) {
         self.install_finished = Some(time);
+        self.upgrade.finish();
         self.changed = true;
     }
 
     /// Counts this user's requests as the variant's, including those that have already been fed.
     pub fn own(&mut self, user: &str) {
         self.changed |= self.owned.insert(user.to_owned());
+    }
+
+    /// Says that the audit log lacks some requests, so that logs and events count as without one.
+    pub fn audit_log_is_partial(&mut self) {
+        self.is_audit_log_partial = true;
+        self.has_audit_log = false;
     }
 
     /// Marks a claim as meant to be refused, so that what is said of it is no finding.

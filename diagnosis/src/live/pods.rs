@@ -6,6 +6,7 @@ use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::ObjectRef;
 
 use super::Diagnosis;
+use super::exits::is_completion;
 use super::table::FATAL_EXITS;
 use super::traces::note;
 use crate::finding_set::one_line;
@@ -71,7 +72,8 @@ impl Diagnosis {
     }
 
     fn troubles_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = Trouble<'a>> {
-        pod.container_statuses().filter_map(|status| self.trouble(pod, status))
+        let statuses = pod.container_statuses().filter(|_| !self.upgrade.is_replacing(pod.uid()));
+        statuses.filter_map(|status| self.trouble(pod, status))
     }
 
     fn trouble<'a>(&self, pod: &'a Pod, status: &'a ContainerStatus) -> Option<Trouble<'a>> {
@@ -100,9 +102,7 @@ impl Diagnosis {
         let is_backing_off = status.waiting_reason() == "CrashLoopBackOff";
         let exit = if is_backing_off { status.last_terminated() } else { status.terminated() }?;
         let code = exit.exit_code;
-        let is_init =
-            pod.status.iter().any(|it| it.init_container_statuses.items().contains(status));
-        if code == 0 && (is_init || pod.may_finish()) && !is_backing_off {
+        if is_completion(pod, status, exit) && !is_backing_off {
             return None;
         }
         let exits = u64::from(status.restart_count.unsigned_abs()) + 1;
@@ -200,7 +200,7 @@ impl Diagnosis {
     }
 
     /// The installed workload that a pod or a ReplicaSet comes from, or else the object itself.
-    fn workload_of(&self, id: &ObjectRef) -> ObjectRef {
+    pub(super) fn workload_of(&self, id: &ObjectRef) -> ObjectRef {
         let makers = self.rbac.own_workloads().filter(|workload| belongs_to(id, workload));
         makers.max_by_key(|workload| workload.name.len()).unwrap_or(id).clone()
     }

@@ -10,10 +10,10 @@ use pvcheck_model::wait::Stage;
 use super::Diagnosis;
 use super::callers::{Activity, Caller};
 use super::table::PATIENCE;
-use super::waits::{Context, mentions, runs};
+use super::waits::{Context, runs};
 use crate::live::objects::{class_of, driver_of};
 use crate::live::waits::containers;
-use crate::programs::{LOCAL_PATH_NAME, PROVISIONING, Program};
+use crate::programs::{LOCAL_PATH_NAME, PROVISIONING, Program, mentions};
 
 impl Diagnosis {
     /// A silent failure that the audit log proves: nothing that could do the work is there.

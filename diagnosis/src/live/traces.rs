@@ -14,7 +14,7 @@ const OBJECTS: usize = 2000;
 /// How many symptoms of one kind are kept for an object.
 const SYMPTOMS: usize = 4;
 /// How many of a container's last lines are kept, and for how many containers of a pod.
-const LINES: usize = 8;
+pub(super) const LINES: usize = 8;
 const CONTAINERS: usize = 32;
 
 #[derive(Clone, Debug)]

@@ -9,13 +9,12 @@ use pvcheck_model::k8s::AnyObject;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::ObjectRef;
 use pvcheck_model::wait::{Stage, Wait};
-use serde_json::json;
 
 use super::Diagnosis;
 use super::callers::Caller;
 use super::pods::belongs_to;
 use crate::live::objects::{driver_of, related};
-use crate::programs::{LOCAL_PATH_NAME, PROVISIONING, Program};
+use crate::programs::{PROVISIONING, Program, mentions};
 
 pub(super) struct Context<'a> {
     pub wait: &'a Wait,
@@ -61,17 +60,6 @@ pub(super) fn runs(workload: &AnyObject, program: Program) -> bool {
     program.runs_in(containers(workload))
 }
 
-/// Whether a workload's pod spec holds this name, as a whole word.
-pub(super) fn mentions(workload: &AnyObject, driver: &str) -> bool {
-    let spec = json!(workload.pod_spec()).to_string();
-    let continues = |c: char| c.is_alphanumeric() || ".-_".contains(c);
-    let is_whole = |(at, _): (usize, &str)| {
-        !spec[..at].ends_with(continues) && !spec[at + driver.len()..].starts_with(continues)
-    };
-    spec.match_indices(driver).any(is_whole)
-        || driver == LOCAL_PATH_NAME && runs(workload, Program::LocalPath)
-}
-
 impl Diagnosis {
     pub(super) fn context<'a>(&'a self, wait: &'a Wait) -> Context<'a> {
         let related = related(&self.objects, &wait.objects);
@@ -80,7 +68,8 @@ impl Diagnosis {
         Context { wait, related, objects, driver }
     }
 
-    pub(super) fn may(&self, user: &str, permission: &str) -> bool {
+    /// Whether the roles seen so far let `user` do this in the whole cluster.
+    pub fn may(&self, user: &str, permission: &str) -> bool {
         permission.parse().is_ok_and(|permission| {
             self.rbac.allows(&Request { user: user.to_owned(), permission, ..Request::default() })
         })

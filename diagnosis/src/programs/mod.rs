@@ -3,6 +3,7 @@
 mod catalogue;
 mod command_line;
 pub mod layout;
+mod serving;
 
 use std::fmt;
 
@@ -12,6 +13,7 @@ use k8s_openapi::api::core::v1::Container;
 use pvcheck_model::evidence::Permission;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::wait::Stage;
+pub use serving::{is_lock_of, mentions, uses_socket_of};
 
 /// The name that local-path-provisioner serves unless it is given another.
 pub const LOCAL_PATH_NAME: &str = "rancher.io/local-path";

@@ -7,6 +7,7 @@ mod causes;
 mod cell;
 mod ending_early;
 mod evaluator;
+mod exits;
 mod iam;
 mod no_forbidden;
 mod pastes;

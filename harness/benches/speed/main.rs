@@ -50,6 +50,8 @@ enum Part {
     Floor,
     /// A burst of 500 claims against one of 50
     Scale,
+    /// One scenario on an existing cluster that has 10,000 other pods and as many claims
+    Crowded,
     /// pvcheck on `local` against kind and Chainsaw
     FromNothing,
     /// pvcheck against Chainsaw on one running cluster
@@ -69,6 +71,7 @@ fn main() {
             Part::Suites => own::suites(runs, &mut figures),
             Part::Floor => own::floor(runs, &mut figures),
             Part::Scale => own::scale(runs, &mut figures),
+            Part::Crowded => own::crowded(runs, &mut figures),
             Part::FromNothing => peer::from_nothing(runs, own_engine, &mut figures),
             Part::SameCluster => peer::same_cluster(runs, &mut figures),
             Part::RefusedLock => peer::refused_lock(runs, &mut figures),

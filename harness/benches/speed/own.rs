@@ -1,6 +1,10 @@
 //! pvcheck against its own targets.
 
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use pvcheck_kube::{Client, Resource};
 use pvcheck_model::record::{CellRecord, Status};
+use serde_json::json;
 
 use crate::TWO_SCENARIOS;
 use crate::account::Account;
@@ -69,5 +73,38 @@ pub fn scale(runs: u8, figures: &mut Figures) {
     for cost in ["CPU, s", "peak memory, MB", "requests"] {
         let [large, small] = [500, 50].map(|claims| format!("{claims} claims: {cost}"));
         figures.compare(&format!("growth of {cost}"), &large, &small);
+    }
+}
+
+pub fn crowded(runs: u8, figures: &mut Figures) {
+    const BYSTANDERS: usize = 10_000;
+    let cluster = Kept::with_reference_driver();
+    let (project, kubeconfig) = (Project::new(), cluster.file("kubeconfig"));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let client = runtime.block_on(Client::connect(kubeconfig.as_ref())).unwrap();
+    // Neither is ever acted on: no scheduler has that name, and the class waits for a consumer.
+    let pod = json!({"schedulerName": "nobody", "containers": [{"name": "a", "image": "busybox"}]});
+    let claim = json!({
+        "storageClassName": "csi-reference-late",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    });
+    let kinds = [(Resource::of::<Pod>(), pod), (Resource::of::<PersistentVolumeClaim>(), claim)];
+    let bystanders =
+        kinds.iter().flat_map(|kind| (0..BYSTANDERS).map(move |number| (kind, number)));
+    runtime.block_on(stream::iter(bystanders).for_each_concurrent(
+        16,
+        async |((kind, spec), number)| {
+            let at = kind.at("default", &format!("idle-{number}"));
+            client.create(kind, &at, json!({"spec": spec})).await.unwrap();
+        },
+    ));
+    let existing = ["run", "--cluster=existing", "--storage-class=csi-reference", "--kubeconfig"];
+    for _ in 0..runs {
+        let args = [&existing[..], &[&kubeconfig, "--scenario=claim-lifecycle"]].concat();
+        let (_, cost) = measure::pvcheck(&project, &args, 0);
+        figures.add("time, s", cost.seconds);
+        figures.add("CPU, s", cost.cpu_seconds);
+        figures.add("peak memory, MB", cost.peak_megabytes);
     }
 }

@@ -1,31 +1,69 @@
-//! `pvcheck clean`: removes the clusters that this user's kept or killed runs left.
+//! `pvcheck clean`: removes what this user's kept or killed runs left.
 
-use pvcheck_clusters::ProviderKind;
+use std::path::PathBuf;
+
+use pvcheck_clusters::{ExistingSpec, ProviderKind};
 use pvcheck_host::Job;
 use pvcheck_host::cache::Cache;
 use pvcheck_host::tools::Tools;
-use pvcheck_model::error::{Error, Result};
+use pvcheck_kube::Client;
+use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::record::Exit;
+use pvcheck_reports::printable;
+use pvcheck_suites::Removal;
 use strum::VariantArray;
 
 use crate::output::print;
 
-pub fn run() -> Result<Exit> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Clean this existing cluster of test namespaces, volumes and classes, and remove no cluster
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The same, for the cluster of this context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+pub fn run(Args { kubeconfig, context }: Args) -> Result<Exit> {
     let (tools, job) = (Tools::new(Cache::for_user()?), Job::default());
-    let (mut removed, mut failures) = (0, Vec::new());
-    for kind in ProviderKind::VARIANTS {
+    let existing = ExistingSpec { kubeconfig, context, audit_log: None };
+    let names_one = existing != ExistingSpec::default();
+    let (mut said, mut failures) =
+        if names_one { clean_existing(&existing)? } else { Default::default() };
+    // The cluster that is named may itself be a kept one.
+    for kind in
+        ProviderKind::VARIANTS.iter().filter(|it| !names_one || **it == ProviderKind::Existing)
+    {
         match kind.clean(&tools, &job) {
-            Ok(things) => {
-                removed += things.len();
-                print(
-                    &things.iter().map(|thing| format!("removed {thing}\n")).collect::<String>(),
-                )?;
-            }
+            Ok(things) => said.extend(things.iter().map(|thing| format!("removed {thing}"))),
             Err(error) => failures.push(format!("{kind}: {error}")),
         }
     }
-    if !failures.is_empty() {
-        return Err(Error::Environment(failures.join("\n")));
+    if said.is_empty() && failures.is_empty() {
+        said.push("nothing to remove".to_owned());
     }
-    print(if removed == 0 { "nothing to remove\n" } else { "" })
+    let exit = print(&printable(&said.iter().map(|line| format!("{line}\n")).collect::<String>()))?;
+    if failures.is_empty() { Ok(exit) } else { Err(Error::Environment(failures.join("\n"))) }
+}
+
+/// Returns what there is to say, and what could not be removed.
+fn clean_existing(spec: &ExistingSpec) -> Result<(Vec<String>, Vec<String>)> {
+    let cluster = pvcheck_clusters::open_existing(spec)?;
+    let runtime = tokio::runtime::Runtime::new().cannot("start the async runtime")?;
+    let removals = runtime.block_on(async {
+        let client = Client::connect(cluster.kubeconfig()).await?;
+        Ok::<_, Error>(pvcheck_suites::remove_abandoned(client).await?)
+    })?;
+    let (mut said, mut failures) = (Vec::new(), Vec::new());
+    for (run, removal) in removals {
+        match removal {
+            Removal::Spared(reason) => said.push(format!("kept the objects of {run}: {reason}")),
+            Removal::Done(left) if left.is_empty() => {
+                said.push(format!("removed the objects of {run}"))
+            }
+            Removal::Done(left) => failures.extend(left),
+        }
+    }
+    Ok((said, failures))
 }

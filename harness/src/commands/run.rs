@@ -7,7 +7,8 @@ use futures::StreamExt;
 use pvcheck_model::error::Result;
 use pvcheck_model::event::Event;
 use pvcheck_model::loads;
-use pvcheck_model::record::{CellRecord, Exit, RunRecord};
+use pvcheck_model::record::{CellRecord, Exit, Repair, RunRecord};
+use pvcheck_model::sync::catch_panic;
 
 use crate::config::Selection;
 use crate::fix;
@@ -136,7 +137,9 @@ async fn run_cell(runner: &Runner, cell: &Cell, flags: &RunFlags) -> CellRecord 
     };
     let mut run = runner.run(cell, &options).await;
     if flags.fix {
-        run.record.repair = fix::repair(runner, cell, &run, flags.retries).await;
+        let repair = catch_panic(fix::repair(runner, cell, &run, flags.retries)).await;
+        run.record.repair = repair
+            .unwrap_or_else(|bug| Some(Repair { message: bug.to_string(), ..Repair::default() }));
     }
     runner.events.send(Event::CellFinished(Box::new(run.record.clone())));
     run.record

@@ -56,12 +56,10 @@ impl CellContext<'_> {
         let (images, logs) =
             observer.ask(|state| (state.images.clone(), state.recent_logs())).await;
         record.logs = logs;
-        let never_ran = images.into_iter().filter(|(_, usage)| usage.id.is_none());
-        let failure = |(image, _)| self.prepared.images.failure(&image).map(|error| (image, error));
         CaseResult {
             record,
             cluster_fault,
-            image_failures: never_ran.filter_map(failure).collect(),
+            image_failures: self.prepared.image_failures(&images),
             cut_short: self.stop.is_cancelled() && observer.check().is_ok(),
         }
     }

@@ -3,9 +3,12 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use pvcheck_diagnosis::allow_line;
+use pvcheck_diagnosis::programs::Program;
 use pvcheck_model::error::Result;
 use pvcheck_model::finding::Finding;
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::record::{CaseRecord, NO_FORBIDDEN, Status};
 use pvcheck_model::stop::Stop;
 use pvcheck_model::units::counted;
@@ -24,6 +27,21 @@ const RBAC_ONLY_WATCH: Duration = Duration::from_secs(10);
 pub async fn watch_idle(context: &CellContext<'_>) {
     context.recorder.step(Some(NO_FORBIDDEN), &format!("watching for {RBAC_ONLY_WATCH:?}"));
     context.stop.run_until_cancelled(tokio::time::sleep(RBAC_ONLY_WATCH)).await;
+    context.recorder.note(
+        "With --rbac-only nothing was provisioned, so a permission that only a claim needs may \
+         still be missing.",
+    );
+    let powerless = context.observed.observer.ask(|state| {
+        let mut pods = state.owned::<Pod>();
+        pods.retain(|pod| Program::Provisioner.runs_in(pod.containers()));
+        let users = pods.iter().filter_map(|pod| Some(pod.account()?.to_string()));
+        Vec::from_iter(users.filter(|user| !state.diagnosis.may(user, "create persistentvolumes")))
+    });
+    for user in powerless.await {
+        context.recorder.note(&format!(
+            "{user} runs a provisioner but may not create persistentvolumes, so no claim would bind."
+        ));
+    }
 }
 
 /// Closes the window in which requests count, and reports the case.
@@ -40,7 +58,12 @@ pub async fn check(context: &CellContext<'_>) -> CaseResult {
         recorder
             .note(&format!("no-forbidden proves nothing about {account}, which may do anything."));
     }
-    if !observer.has_audit() {
+    if observer.has_partial_audit() {
+        recorder.note(
+            "The cluster has several API servers and the audit log is of one, so no-forbidden also \
+             judged by logs and events, and may miss a refusal that a program swallows.",
+        );
+    } else if !observer.has_audit() {
         recorder.note(
             "There is no audit log, so no-forbidden judged by logs and events, and misses a \
              refusal that a program swallows.",
@@ -77,6 +100,11 @@ async fn summary(context: &CellContext<'_>, allowed: usize) -> Result<String, St
             "no pod or service account of the variant was found, so there are no requests to judge",
         ));
     }
+    if !audit_has_variant && !observer.ask(|state| state.any_pod_ran).await {
+        return Err(Stop::skipped(
+            "no pod of the variant ever ran, so there are no requests to judge",
+        ));
+    }
     // A log that holds the marker may still leave out the requests that are to be judged.
     if observer.has_audit() && !audit_has_variant {
         if claim_bound && !audit_has_accounts {
@@ -94,7 +122,8 @@ async fn summary(context: &CellContext<'_>, allowed: usize) -> Result<String, St
     } else {
         format!(", apart from {allowed} allowed in config")
     };
-    Ok(format!("no request of {} was refused{but}", counted(accounts, "account")))
+    let idle = if context.cell.variant.rbac_only { ", and nothing was provisioned" } else { "" };
+    Ok(format!("no request of {} was refused{but}{idle}", counted(accounts, "account")))
 }
 
 async fn close_window(observer: &Observer) -> Result<()> {

@@ -22,6 +22,8 @@ use super::verdict::CaseResult;
 /// The deadline of each of the install's waits, unless the user sets one. It has to cover image
 /// pulls.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long the log of a prerequisite that has crashed may take to arrive.
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The variant's objects as they were sent to the cluster, and whether they became ready.
 pub type Installed = (Vec<Object>, Result<()>);
@@ -44,7 +46,10 @@ pub async fn first_release(context: &CellContext<'_>) -> Installed {
         Err(stop) => return (Vec::new(), Err(stop)),
     };
     let (objects, ready) = match &releases.previous {
-        Some(previous) => variant(context, previous, None, &[]).await,
+        Some(previous) => {
+            context.observed.observer.update(|_, state| state.diagnosis.expect_upgrade());
+            variant(context, previous, None, &[]).await
+        }
         None => under_test(context, &[]).await,
     };
     match (ready, &releases.snapshots) {
@@ -106,7 +111,11 @@ async fn surroundings(context: &CellContext<'_>) -> Result<Vec<AnyObject>> {
 }
 
 async fn support(context: &CellContext<'_>, release: &Release) -> Result<Vec<AnyObject>> {
-    let applied = async { apply(context, place(context, release, None).await?, &[]).await };
+    let applied = async {
+        let placed = place(context, release, None).await?;
+        context.observed.observer.installing_prerequisite(&placed.rendered.objects);
+        apply(context, placed, &[]).await
+    };
     match applied.await {
         Ok((_, objects)) => Ok(objects.iter().filter_map(Object::typed).collect()),
         Err(stop) => Err(blame_environment(with_causes(context, stop).await, release)),
@@ -118,10 +127,14 @@ async fn await_support(
     release: &Release,
     objects: &[AnyObject],
 ) -> Result<()> {
-    installer(context)
-        .await_ready(objects, Stage::Other)
-        .await
-        .map_err(|stop| blame_environment(stop, release))
+    let Err(mut stop) = installer(context).await_ready(objects, Stage::Other).await else {
+        return Ok(());
+    };
+    let crash = context.observed.observer.until(|state| state.prerequisite_crash());
+    if let Ok(Ok(last_output)) = tokio::time::timeout(LOG_PATIENCE, crash).await {
+        stop.message += &format!("; {last_output}");
+    }
+    Err(blame_environment(stop, release))
 }
 
 async fn variant(
@@ -142,7 +155,8 @@ async fn variant(
         let workloads: Vec<_> = applied.iter().filter_map(Object::typed).collect();
         installer(context).await_ready(&workloads, Stage::Install).await?;
         installer(context).finish_upgrade(&placed, previous).await?;
-        await_owned(context).await
+        await_owned(context).await?;
+        installer(context).await_steady(&observer.ask(|state| state.owned()).await).await
     };
     match install.await {
         Ok(()) => (objects, Ok(())),

@@ -5,8 +5,10 @@
 //!         -> run the suite -> judge -> tear down
 //! ```
 
+mod class_health;
 mod context;
 mod discover;
+mod evidence;
 mod forbidden;
 mod health;
 mod install;
@@ -14,6 +16,7 @@ mod observe;
 mod prepare;
 mod suite;
 mod teardown;
+mod upgrade;
 mod verdict;
 
 use std::io::Write;
@@ -29,6 +32,7 @@ use pvcheck_model::object::Object;
 use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, INSTALL, NO_FORBIDDEN, Status};
 use pvcheck_model::recorder::{Recorded, Recorder};
 use pvcheck_model::stop::Stop;
+use pvcheck_model::sync::catch_panic;
 use pvcheck_model::variant::Package;
 use pvcheck_reports::OutFolder;
 use tokio_util::sync::CancellationToken;
@@ -36,8 +40,8 @@ use tracing::Instrument;
 
 use self::context::CellContext;
 pub use self::context::Options;
-use self::discover::Discovery;
-use self::verdict::CaseResult;
+use self::discover::{Discovered, Discovery};
+use self::verdict::{CaseResult, CellEvidence};
 use crate::plan::Cell;
 use crate::trace::CellTrace;
 
@@ -92,7 +96,9 @@ impl Runner {
         cell.variant.stand_ins.iter().for_each(|stand_in| recorder.note(stand_in));
         let (started, (trace, span)) = (Timestamp::now(), CellTrace::start(cell.id.to_string()));
 
-        let mut run = self.run_phases(cell, options, &recorder).instrument(span).await;
+        let run = catch_panic(self.run_phases(cell, options, &recorder)).instrument(span).await;
+        let mut run =
+            run.unwrap_or_else(|bug| not_installed(cell, cell.cluster.kind(), bug, &recorder));
 
         if run.record.exit() != Exit::Passed {
             // The trace only helps to explain, so the verdict stands without it.
@@ -152,30 +158,26 @@ impl Runner {
 
 /// The phases that take place on an observed cluster.
 async fn test(context: &CellContext<'_>) -> CellRun {
-    let CellContext { cell, recorder, observed, .. } = context;
+    let CellContext { cell, recorder, .. } = context;
     let discovery = Discovery::new(context);
-    let (mut installed, ready) = install::first_release(context).await;
-    let subject = match ready {
-        Ok(()) if cell.variant.rbac_only && cell.installs() => Ok(None),
-        Ok(()) => discovery.subject(&installed).await.map(Some),
-        Err(stop) => Err(stop),
-    };
-    observed.observer.install_finished();
-    let mut results =
-        vec![install::conclude(context, subject.as_ref().map(drop).map_err(Stop::clone)).await];
+    let first = discovery.discover(install::first_release(context).await).await;
+    let suite = suite::Suite::new(context, &discovery);
+    let (Discovered { installed, subject }, around_upgrade) =
+        upgrade::upgrade(context, &discovery, &suite, first).await;
+    let ready = subject.as_ref().map(drop).map_err(Stop::clone);
+    let mut results = vec![install::conclude(context, ready.clone()).await];
+    results.extend(around_upgrade.finish(&suite, ready).await);
     match subject {
         Ok(Some(subject)) if !cell.variant.rbac_only => {
-            let suite = suite::Suite::new(context);
-            let upgraded = suite.upgrade(subject, installed, &discovery).await;
-            installed = upgraded.installed;
-            results.extend(upgraded.results);
-            results.extend(suite.run(&upgraded.remaining).await);
+            results.extend(suite.run(subject, &results).await)
         }
         Ok(_) => forbidden::watch_idle(context).await,
         Err(_) => {
-            results.extend(context::skip_scenarios(cell, recorder, &[], "the install did not pass"))
+            let reason = "the install did not pass";
+            results.extend(context::skip_scenarios(cell, recorder, &results, reason));
         }
     }
+    suite.clean_up().await;
     discovery.remove_made_classes().await;
     results.push(forbidden::check(context).await);
     CellRun { record: judge(context, &results).await, installed }
@@ -185,16 +187,21 @@ async fn test(context: &CellContext<'_>) -> CellRun {
 async fn judge(context: &CellContext<'_>, results: &[CaseResult]) -> CellRecord {
     let CellContext { cell, recorder, observed, prepared, .. } = context;
     let summary = observed.observer.ask(|state| {
+        let diagnosis = &state.diagnosis;
         (
-            state.diagnosis.findings(),
-            state.diagnosis.permissions(),
+            (diagnosis.findings(), diagnosis.workload_failures()),
+            [diagnosis.previous_release_notes(), diagnosis.exit_notes()].concat(),
+            diagnosis.permissions(),
             state.images.clone(),
             state.recent_logs(),
         )
     });
-    let (findings, permissions, images, logs) = summary.await;
+    let ((findings, workload_failures), notes, permissions, images, logs) = summary.await;
+    notes.iter().for_each(|note| recorder.note(note));
     let expected = &cell.variant.expected_failures;
-    let mut verdict = verdict::judge(results, findings, expected);
+    let image_failures = prepared.image_failures(&images);
+    let evidence = CellEvidence { findings, workload_failures, image_failures };
+    let mut verdict = verdict::judge(results, evidence, expected);
     for case in &mut verdict.cases {
         if !results.iter().any(|result| verdict::judge_case(result, expected) == *case) {
             case.logs.clone_from(&logs);

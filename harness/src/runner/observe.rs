@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{
     Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, ServiceAccount,
 };
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, StorageClass};
 use pvcheck_clusters::Cluster;
@@ -90,6 +92,7 @@ pub async fn start(
         test_prefix: prefix.clone(),
         since: (!cell.is_throwaway()).then(|| Timestamp::now() + clock_skew),
         clock_skew,
+        is_audit_partial: !cell.is_throwaway() && api_servers(&client).await > 1,
         allow: cell.variant.allow.clone(),
         new_images,
         halt: halt.clone(),
@@ -109,6 +112,21 @@ pub async fn start(
     let cluster = cluster.clone();
     observed.observer.follow_audit(blocking(move || cluster.audit_logs()).await?)?;
     Ok(observed)
+}
+
+/// How many API servers there are, as far as the cluster says. Each announces itself with a Lease,
+/// and with an address unless they share a load balancer's.
+async fn api_servers(client: &Client) -> usize {
+    let leases = client.list::<Lease>(Some("kube-system")).await.unwrap_or_default();
+    let is_server = |lease: &&Lease| {
+        let mut labels = lease.metadata.labels.iter().flatten();
+        labels.any(|(key, name)| {
+            key == "apiserver.kubernetes.io/identity" && name == "kube-apiserver"
+        })
+    };
+    let slices = client.list::<EndpointSlice>(Some("default")).await.unwrap_or_default();
+    let slice = slices.iter().find(|slice| slice.metadata.name.text() == "kubernetes");
+    leases.iter().filter(is_server).count().max(slice.map_or(0, |slice| slice.endpoints.len()))
 }
 
 impl Observed {

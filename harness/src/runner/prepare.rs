@@ -11,7 +11,7 @@ use pvcheck_host::tools::Tools;
 use pvcheck_host::{Job, blocking};
 use pvcheck_images::{ImageOptions, Images};
 use pvcheck_install::{RenderContext, Rendered, Services};
-use pvcheck_model::error::Result;
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::image::{ImageRef, ImageSource};
 use pvcheck_model::k8s::VolumeSnapshot;
 use pvcheck_model::k8s::prelude::*;
@@ -132,6 +132,14 @@ impl Prepared {
             }))
         };
         seen.iter().filter_map(record).collect()
+    }
+
+    /// The images that no container has started from, and why pvcheck could not supply each.
+    pub fn image_failures(&self, seen: &BTreeMap<ImageRef, ImageUse>) -> Vec<(ImageRef, Error)> {
+        let never_ran = seen.iter().filter(|(_, usage)| usage.id.is_none());
+        never_ran
+            .filter_map(|(image, _)| Some((image.clone(), self.images.failure(image)?)))
+            .collect()
     }
 
     /// Each `--load` of which no pod named an image.

@@ -1,128 +1,138 @@
-//! The upgrade phase, and the phase that runs the scenarios.
+//! The phase that runs the scenarios.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
-use k8s_openapi::api::core::v1::Pod;
 use pvcheck_kube::Waiter;
-use pvcheck_model::evidence::AuditRecord;
-use pvcheck_model::finding::Finding;
-use pvcheck_model::object::{Object, ObjectRef};
-use pvcheck_model::stop::Stop;
-use pvcheck_observe::Observer;
-use pvcheck_suites::{Case, Evidence, Schedule, Subject, SuiteOptions, SuiteRunner};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::record::Status;
+use pvcheck_model::stop::{Result, Stop};
+use pvcheck_suites::{Case, LIFECYCLE, Schedule, StartedCase, Subject, SuiteOptions, SuiteRunner};
 use tokio::sync::watch;
 
-use super::context::{CellContext, skip_scenarios};
+use super::class_health::ClassHealth;
+use super::context::CellContext;
 use super::discover::Discovery;
-use super::install;
+use super::evidence::ObservedEvidence;
 use super::verdict::{CaseResult, is_worth_retrying};
 
 /// The deadline of each of a scenario's waits, unless the user sets one.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2 * 60);
+/// The same on an existing cluster, whose backend may be a cloud. Kubernetes' own storage tests
+/// give this long to provision, snapshot, mount and delete, and twice as long to resize.
+const EXISTING_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// More cases at once only make each wait on a small node longer.
 const CASES_AT_ONCE: usize = 8;
 
 /// Runs the scenarios of one cell.
 pub struct Suite<'a> {
     context: &'a CellContext<'a>,
+    discovery: &'a Discovery<'a>,
     runner: SuiteRunner,
-}
-
-/// A cell on which the release under test is installed, or failed to be.
-pub struct Upgraded {
-    pub installed: Vec<Object>,
-    /// The results of the cases that ran around the upgrade.
-    pub results: Vec<CaseResult>,
-    /// The cases that are still to run.
-    pub remaining: Vec<Case>,
+    classes: watch::Sender<ClassHealth>,
 }
 
 impl<'a> Suite<'a> {
-    pub fn new(context: &'a CellContext<'a>) -> Self {
+    pub fn new(context: &'a CellContext<'a>, discovery: &'a Discovery<'a>) -> Self {
         let CellContext { cell, observed, .. } = context;
-        let timeout = cell.variant.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
+        let (timeout, resize_timeout) = match cell.variant.timeout {
+            Some(span) => (span.0, span.0),
+            None if cell.is_throwaway() => (DEFAULT_TIMEOUT, DEFAULT_TIMEOUT),
+            None => (EXISTING_TIMEOUT, 2 * EXISTING_TIMEOUT),
+        };
         let waiter = Waiter { timeout, cancel: context.stop.clone(), ..observed.waiter.clone() };
         let options = SuiteOptions {
             prefix: observed.prefix.clone(),
             throwaway: cell.is_throwaway(),
             keep: context.options.keep,
+            resize_timeout,
         };
-        let evidence = Arc::new(Observed(observed.observer.clone()));
-        Self {
-            context,
-            runner: SuiteRunner::new(waiter, evidence, context.recorder.clone(), options),
-        }
+        let evidence = Arc::new(ObservedEvidence::new(context));
+        let runner = SuiteRunner::new(waiter, evidence, context.recorder.clone(), options);
+        Self { context, discovery, runner, classes: watch::Sender::default() }
     }
 
-    /// Installs the release under test over the previous one, where that is what is `installed`.
-    pub async fn upgrade(
-        &self,
-        mut subject: Subject,
-        installed: Vec<Object>,
-        discovery: &Discovery<'_>,
-    ) -> Upgraded {
-        let context @ CellContext { cell, recorder, .. } = self.context;
-        subject.can_upgrade = context.prepared.releases.previous.is_some();
-        let mut cases = pvcheck_suites::plan(&subject, &cell.scenarios);
-        if !subject.can_upgrade {
-            return Upgraded { installed, results: Vec::new(), remaining: cases };
-        }
-        cases.retain(|case| case.schedule == Schedule::AroundUpgrade);
-        let started = futures::future::join_all(cases.iter().map(|it| self.runner.start(it))).await;
-        let (installed, upgraded) = install::under_test(context, &installed).await;
-        context.observed.observer.install_finished();
-        let mut results = Vec::new();
-        for case in started {
-            let record = self.until_refused(self.runner.finish(case, upgraded.clone())).await;
-            results.push(context.report(context.result(record).await));
-        }
-        let subject = async {
-            upgraded?;
-            discovery.subject(&installed).await
-        };
-        let mut remaining = Vec::new();
-        match subject.await {
-            Ok(subject) => remaining = pvcheck_suites::plan(&subject, &cell.scenarios),
-            Err(stop) => {
-                results.push(install::conclude(context, Err(stop)).await);
-                results.extend(skip_scenarios(
-                    cell,
-                    recorder,
-                    &results,
-                    "the upgrade did not install",
-                ));
-            }
-        }
-        remaining.retain(|case| cases.iter().all(|done| done.scenario != case.scenario));
-        Upgraded { installed, results, remaining }
+    /// Begins the cases that span an upgrade, on the `previous` release if that has installed.
+    pub async fn start_around_upgrade(&self, previous: Result<Subject>) -> Vec<StartedCase> {
+        let subject = Subject { can_upgrade: true, ..previous.clone().unwrap_or_default() };
+        let cases = self.plan(&subject).into_iter();
+        let cases = cases.filter(|case| case.schedule == Schedule::AroundUpgrade);
+        let cases = Vec::from_iter(cases.map(|case| case.unless(previous.as_ref().err())));
+        futures::future::join_all(cases.iter().map(|case| self.runner.start(case))).await
     }
 
-    /// Runs the shared cases side by side and then the others in turn, and removes what they left.
-    pub async fn run(&self, cases: &[Case]) -> Vec<CaseResult> {
-        let (alone, shared): (Vec<_>, Vec<_>) =
-            cases.iter().partition(|it| it.schedule == Schedule::Alone);
+    /// Runs the rest of such a case, unless the upgrade is not `ready`.
+    pub async fn finish(&self, case: StartedCase, ready: Result<()>) -> CaseResult {
+        let record = self.until_refused(self.runner.finish(case, ready)).await;
+        self.context.report(self.context.result(record).await)
+    }
+
+    /// Runs the cases that are not `done`: the shared ones side by side, and then the others in turn.
+    ///
+    /// The plan is made twice. Once claims have been served, an operator has started all its parts,
+    /// and it is known which classes work. So only the second plan skips anything.
+    pub async fn run(&self, mut subject: Subject, done: &[CaseResult]) -> Vec<CaseResult> {
+        let is_open = |case: &Case| done.iter().all(|it| it.record.scenario != case.scenario);
         let all = async {
-            let attempts = futures::stream::iter(shared).map(|case| self.attempt(case));
-            let mut results: Vec<_> = attempts.buffer_unordered(CASES_AT_ONCE).collect().await;
-            for case in alone {
-                results.push(self.attempt(case).await);
+            let mut cases = self.plan(&subject);
+            cases.retain(|it| {
+                is_open(it) && it.schedule == Schedule::Shared && it.class().is_some()
+            });
+            for class in cases.iter().filter(|it| it.scenario == LIFECYCLE).flat_map(Case::class) {
+                self.classes.send_modify(|classes| classes.set(class, None));
             }
+            let mut results = self.run_shared(&cases).await;
+
+            self.look_again(&mut subject).await;
+            let plan = self.plan(&subject);
+            let has_run = |case: &Case| {
+                let mut records = results.iter().map(|result| &result.record);
+                // Where the plan now has fewer or more classes, a case's name has changed.
+                records.any(|it| it.name == case.name || it.name == case.scenario)
+            };
+            let left = plan.iter().filter(|case| is_open(case) && !has_run(case)).cloned();
+            let (alone, shared): (Vec<_>, Vec<_>) =
+                left.partition(|case| case.schedule == Schedule::Alone);
+            results.extend(self.run_shared(&shared).await);
+            for case in &alone {
+                results.extend(self.attempt(case).await);
+            }
+            results.sort_by_cached_key(|CaseResult { record, .. }| {
+                let by_name = plan.iter().position(|case| case.name == record.name);
+                by_name.or_else(|| plan.iter().position(|case| case.scenario == record.scenario))
+            });
             results
         };
-        let mut results = self.until_refused(all).await;
-        results.sort_by_cached_key(|result| {
-            cases.iter().position(|case| case.name == result.record.name)
-        });
+        self.until_refused(all).await
+    }
+
+    /// Removes what the cases left.
+    pub async fn clean_up(&self) {
         let throwaway = self.context.cell.is_throwaway();
         if !(throwaway && self.context.stop.is_cancelled()) {
             for leftover in self.runner.clean_up().await.iter().filter(|_| !throwaway) {
                 self.context.recorder.note(leftover);
             }
         }
-        results
+    }
+
+    fn plan(&self, subject: &Subject) -> Vec<Case> {
+        pvcheck_suites::plan(subject, &self.context.cell.scenarios)
+    }
+
+    async fn run_shared(&self, cases: &[Case]) -> Vec<CaseResult> {
+        let attempts = futures::stream::iter(cases).map(|case| self.attempt(case));
+        let results: Vec<_> = attempts.buffer_unordered(CASES_AT_ONCE).collect().await;
+        results.into_iter().flatten().collect()
+    }
+
+    async fn look_again(&self, subject: &mut Subject) {
+        // If the cluster no longer answers, the first look stands, and the cases say so.
+        self.context.stop.run_until_cancelled(self.discovery.read_capabilities(subject, &[])).await;
+        let health = self.classes.send_replace(ClassHealth::default());
+        let broken = subject.classes.iter().filter(|class| health.is_outdone(class) == Some(true));
+        subject.broken_classes = broken.map(|class| class.name().to_owned()).collect();
     }
 
     /// Does `work`. With `--fail-fast`, the scenarios are told to stop once `no-forbidden` is bound
@@ -139,14 +149,36 @@ impl<'a> Suite<'a> {
         work.await
     }
 
-    async fn attempt(&self, case: &Case) -> CaseResult {
+    /// Runs and reports a case. It gives nothing where the case belongs on a healthier class, on
+    /// which it will say more than that this one is broken.
+    async fn attempt(&self, case: &Case) -> Option<CaseResult> {
+        let is_lifecycle = case.scenario == LIFECYCLE;
+        let movable = case.class().filter(|_| !is_lifecycle);
+        if movable.is_some_and(|class| self.classes.borrow().is_outdone(class) == Some(true)) {
+            return None;
+        }
+        let result = self.with_retries(case).await;
+        if let Some(class) = case.class().filter(|_| is_lifecycle) {
+            self.classes.send_modify(|classes| classes.set(class, Some(result.record.status)));
+        }
+        if let Some(class) = movable.filter(|_| result.record.status == Status::Failed) {
+            let mut classes = self.classes.subscribe();
+            let known = classes.wait_for(|classes| classes.is_outdone(class).is_some()).await;
+            if known.is_ok_and(|classes| classes.is_outdone(class) == Some(true)) {
+                return None;
+            }
+        }
+        Some(self.context.report(result))
+    }
+
+    async fn with_retries(&self, case: &Case) -> CaseResult {
         let context = self.context;
         let nothing_binds =
             context.observed.observer.ask(|it| it.bind_timed_out && !it.any_claim_bound);
         if case.foregone().is_none() && nothing_binds.await {
             let skipped =
                 Stop::skipped("no claim has bound, so it would only wait as the others did");
-            return context.report(case.record(Err(skipped)).into());
+            return case.record(Err(skipped)).into();
         }
         let mut failed_attempts = Vec::new();
         loop {
@@ -157,36 +189,12 @@ impl<'a> Suite<'a> {
                 || !is_worth_retrying(&judged)
             {
                 result.record.failed_attempts = failed_attempts;
-                return context.report(result);
+                return result;
             }
             context
                 .recorder
                 .step(Some(&case.name), &format!("trying again after: {}", judged.message));
             failed_attempts.push(judged.message);
         }
-    }
-}
-
-/// Answers the scenarios' questions from the observer.
-struct Observed(Arc<Observer>);
-
-impl Evidence for Observed {
-    fn finding<'a>(
-        &'a self,
-        wanted: &'a (dyn Fn(&Finding) -> bool + Sync),
-    ) -> BoxFuture<'a, Finding> {
-        Box::pin(self.0.finding(wanted))
-    }
-
-    fn expect_refusal(&self, object: &ObjectRef) {
-        self.0.expect_refusal(object.clone());
-    }
-
-    fn lock_writes(&self) -> Option<watch::Receiver<Vec<AuditRecord>>> {
-        self.0.lock_writes()
-    }
-
-    fn pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>> {
-        Box::pin(self.0.ask(|state| state.owned()))
     }
 }

@@ -5,7 +5,7 @@ use pvcheck_install::is_outage;
 use pvcheck_model::error::Error;
 use pvcheck_model::finding::{Finding, Kind};
 use pvcheck_model::image::ImageRef;
-use pvcheck_model::record::{CaseRecord, NO_FORBIDDEN, Status};
+use pvcheck_model::record::{CaseRecord, INSTALL, NO_FORBIDDEN, Status};
 use pvcheck_model::stop::Stop;
 use pvcheck_model::variant::ExpectedFailure;
 use wildmatch::WildMatch;
@@ -35,27 +35,36 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
 }
 
-/// Judges a cell. A later result of a case, such as that of `install` after an upgrade, replaces
-/// the earlier one.
+/// What the evidence shows of a cell as a whole.
+#[derive(Default)]
+pub struct CellEvidence {
+    pub findings: Vec<Finding>,
+    /// Those of them that are wrong with the variant's own workloads, such as a crash loop.
+    pub workload_failures: Vec<Finding>,
+    /// As for a case.
+    pub image_failures: Vec<(ImageRef, Error)>,
+}
+
+/// Judges a cell, whose first result is that of `install`.
 pub fn judge(
     results: &[CaseResult],
-    mut findings: Vec<Finding>,
+    evidence: CellEvidence,
     expected: &[ExpectedFailure],
 ) -> Verdict {
-    let mut cases: Vec<CaseRecord> = Vec::new();
-    for case in results.iter().map(|result| judge_case(result, expected)) {
-        match cases.iter_mut().find(|earlier| earlier.name == case.name) {
-            Some(earlier) => *earlier = case,
-            None => cases.push(case),
-        }
-    }
-    // A container with no probe counts as ready between its crashes, so a crash loop may show only
-    // later.
-    let all_is_well =
-        !cases.iter().any(|case| matches!(case.status, Status::Failed | Status::Error));
-    let crash_loop = findings.iter().find(|finding| all_is_well && finding.kind == Kind::CrashLoop);
-    if let Some((install, finding)) = cases.first_mut().zip(crash_loop) {
-        end_with(install, finding.clone().into());
+    let CellEvidence { mut findings, workload_failures: mut unexplained, image_failures } =
+        evidence;
+    let mut cases = Vec::from_iter(results.iter().map(|result| judge_case(result, expected)));
+    unexplained.retain(|finding| !cases.iter().any(|case| accounts_for(case, finding, expected)));
+    // On a cluster that has failed, a container that is down says nothing of the variant.
+    let is_sound = results.iter().all(|result| result.cluster_fault.is_none());
+    if let Some(first) = unexplained.first().filter(|_| is_sound)
+        && let Some(passed) = results.first().filter(|it| it.record.status == Status::Passed)
+    {
+        let mut record = passed.record.clone();
+        end_with(&mut record, Stop { findings: unexplained.clone(), ..first.clone().into() });
+        // An install that is expected to fail is not thereby expected to crash later.
+        let named = Vec::from_iter(expected.iter().filter(|it| it.finding.is_some()).cloned());
+        cases[0] = judge_case(&CaseResult { record, image_failures, ..passed.clone() }, &named);
     }
     for finding in cases.iter().flat_map(|case| &case.findings) {
         if !findings.iter().any(|known| is_same(known, finding)) {
@@ -65,10 +74,25 @@ pub fn judge(
     Verdict { cases, findings }
 }
 
+/// Whether a finding already fails the run through this case, or is the very one that is expected.
+fn accounts_for(case: &CaseRecord, finding: &Finding, expected: &[ExpectedFailure]) -> bool {
+    let is_named = expectation(case, expected)
+        .and_then(|expectation| expectation.finding.as_ref())
+        .is_some_and(|named| named.matches(finding));
+    case.findings.iter().any(|own| is_same(own, finding))
+        && case.status != Status::Skipped
+        && (case.expected_failure.is_none() || is_named)
+}
+
 /// Judges one case by itself, which is how it is shown while the cell still runs.
 pub fn judge_case(result: &CaseResult, expected: &[ExpectedFailure]) -> CaseRecord {
     let mut case = result.record.clone();
     blame_missing_image(&mut case, &result.image_failures);
+    // A node that lacks a program or a kernel module would fail any chart.
+    let cause = case.findings.first().map(|finding| finding.kind);
+    if case.status == Status::Failed && cause == Some(Kind::MissingNodePrerequisite) {
+        case.status = Status::Error;
+    }
     // A refusal that was seen stands, whatever became of the cluster after it.
     let is_refusal = case.scenario == NO_FORBIDDEN && case.status == Status::Failed;
     match result.cluster_fault.clone() {
@@ -97,7 +121,8 @@ fn end_with(case: &mut CaseRecord, stop: Stop) {
 
 fn is_same(a: &Finding, b: &Finding) -> bool {
     let shares_evidence = a.evidence.first().is_some_and(|it| b.evidence.first() == Some(it));
-    a.kind == b.kind && (a.message == b.message || shares_evidence)
+    let shares_container = a.kind.is_of_workload() && (&a.object, &a.name) == (&b.object, &b.name);
+    a.kind == b.kind && (a.message == b.message || shares_evidence || shares_container)
 }
 
 /// An image that the environment could not provide is no verdict on the variant.
@@ -121,14 +146,30 @@ fn blame_missing_image(case: &mut CaseRecord, failures: &[(ImageRef, Error)]) {
     }
 }
 
-/// An expected failure does not fail the run, and does once it passes.
-fn apply_expectations(case: &mut CaseRecord, expected: &[ExpectedFailure]) {
-    let names = |it: &&ExpectedFailure| {
+fn expectation<'a>(
+    case: &CaseRecord,
+    expected: &'a [ExpectedFailure],
+) -> Option<&'a ExpectedFailure> {
+    expected.iter().find(|it| {
         [&case.name, &case.scenario].iter().any(|name| WildMatch::new(&it.scenario).matches(name))
-    };
-    let Some(ExpectedFailure { reason, .. }) = expected.iter().find(names) else { return };
+    })
+}
+
+/// An expected failure does not fail the run, and does once it passes or has another cause.
+fn apply_expectations(case: &mut CaseRecord, expected: &[ExpectedFailure]) {
+    let Some(ExpectedFailure { reason, finding, .. }) = expectation(case, expected) else { return };
+    // A scenario's later findings are only suspects. In these two cases each is a cause.
+    let each_counts = [INSTALL, NO_FORBIDDEN].contains(&&*case.scenario);
+    let causes =
+        &case.findings[..case.findings.len().min(if each_counts { usize::MAX } else { 1 })];
+    let unmet = finding
+        .as_ref()
+        .filter(|named| causes.is_empty() || !causes.iter().all(|cause| named.matches(cause)));
     match case.status {
-        Status::Failed => case.expected_failure = Some(reason.clone()),
+        Status::Failed => match unmet {
+            None => case.expected_failure = Some(reason.clone()),
+            Some(named) => case.message += &format!(" (it is expected to fail only by {named})"),
+        },
         Status::Passed => {
             case.status = Status::Failed;
             case.message = format!(
@@ -148,7 +189,7 @@ pub fn is_worth_retrying(case: &CaseRecord) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use pvcheck_model::record::INSTALL;
+    use pvcheck_model::expected::Expected;
 
     use super::*;
 
@@ -226,10 +267,28 @@ mod tests {
                 vec![Failed],
             ),
             (
-                "a failed upgrade",
-                vec![installed(), result(INSTALL, Failed, None)],
+                "a node without a mount helper",
+                vec![installed(), result("clone", Failed, Some(Kind::MissingNodePrerequisite))],
                 None,
-                vec![Failed],
+                vec![Passed, Broken],
+            ),
+            (
+                "a crash loop that fails a case",
+                vec![installed(), result("clone", Failed, Some(Kind::CrashLoop))],
+                Some(Kind::CrashLoop),
+                vec![Passed, Failed],
+            ),
+            (
+                "a crash loop beside another failure",
+                vec![installed(), result("clone", Failed, None)],
+                Some(Kind::CrashLoop),
+                vec![Failed, Failed],
+            ),
+            (
+                "a crash loop on a dead cluster",
+                vec![installed(), lost(result("clone", Failed, None))],
+                Some(Kind::CrashLoop),
+                vec![Passed, Broken],
             ),
             (
                 "a late crash loop",
@@ -239,12 +298,44 @@ mod tests {
             ),
         ];
         for (name, results, seen, statuses) in table {
-            let verdict = judge(&results, Vec::from_iter(seen.map(finding)), &[]);
+            let workload_failures = Vec::from_iter(seen.map(finding));
+            let evidence = CellEvidence { workload_failures, ..CellEvidence::default() };
+            let verdict = judge(&results, evidence, &[]);
             assert_eq!(
                 Vec::from_iter(verdict.cases.iter().map(|it| it.status)),
                 statuses,
                 "{name}"
             );
+        }
+    }
+
+    #[test]
+    fn an_expectation_excuses_its_own_case_and_cause_only() {
+        use Kind::{CrashLoop, RbacDenied, UnsupportedRequest};
+        let finding = |kind| Finding { kind, ..Finding::default() };
+        // The expected scenario and kind, the findings of `clone`, and whether a container crashed.
+        for (scenario, named, causes, crashed, fails_run) in [
+            ("clone", None, &[UnsupportedRequest][..], false, false),
+            ("clone", None, &[UnsupportedRequest], true, true),
+            ("clone", None, &[UnsupportedRequest, CrashLoop], true, true),
+            ("*", None, &[], true, true),
+            ("clone", Some(CrashLoop), &[CrashLoop], true, false),
+            ("clone", Some(UnsupportedRequest), &[UnsupportedRequest, RbacDenied], false, false),
+            ("clone", Some(UnsupportedRequest), &[RbacDenied], false, true),
+            ("clone", Some(UnsupportedRequest), &[], false, true),
+        ] {
+            let findings = causes.iter().copied().map(finding).collect();
+            let install = CaseRecord::new(INSTALL, Ok(String::new()));
+            let results = [install.into(), CaseRecord { findings, ..case(Status::Failed) }.into()];
+            let expected = [ExpectedFailure {
+                scenario: scenario.into(),
+                reason: "known".into(),
+                finding: named.map(|kind| Expected { kind, ..Expected::default() }),
+            }];
+            let workload_failures = Vec::from_iter(crashed.then(|| finding(CrashLoop)));
+            let evidence = CellEvidence { workload_failures, ..CellEvidence::default() };
+            let cases = judge(&results, evidence, &expected).cases;
+            assert_eq!(cases.iter().any(CaseRecord::fails_run), fails_run, "{named:?} {cases:#?}");
         }
     }
 

@@ -15,8 +15,13 @@ pub struct Kept(pub Project);
 impl Kept {
     /// A cluster with `csi-reference` on it, and no test namespace.
     pub fn with_reference_driver() -> Self {
-        let kept = Self(Project::new());
-        kept.0.run(&["csi-reference", "--scenario", "claim-lifecycle", "--keep"]).exits(0);
+        Self::with_variant("base: csi-reference")
+    }
+
+    /// The same, with the variant that has these keys.
+    pub fn with_variant(keys: &str) -> Self {
+        let kept = Self(Project::with_variant(keys));
+        kept.0.run(&["variant.yaml", "--scenario", "claim-lifecycle", "--keep"]).exits(0);
         let namespaces = kept.kubectl(&["get", "namespaces", "--output=name"]);
         for namespace in namespaces.lines().filter(|name| name.contains("/pvcheck-")) {
             kept.kubectl(&["delete", "--ignore-not-found", namespace]);

@@ -38,6 +38,14 @@ fn provisioner(spec: &str, pod: &str) -> String {
     )
 }
 
+/// A further class of the reference driver.
+fn class(name: &str, rest: &str) -> String {
+    format!(
+        "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: {name}}}, \
+         provisioner: reference.pvcheck.test, {rest}}}\n"
+    )
+}
+
 /// Runs the cases, and asserts of each that it failed with this text, or passed where there is
 /// none.
 #[track_caller]
@@ -102,15 +110,8 @@ fn a_driver_that_cannot_do_what_it_declares() {
 
 #[test]
 fn a_driver_that_loses_data_and_classes_that_break_each_step() {
-    let class = |name: &str, rest: &str| {
-        format!(
-            "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: \
-             {name}}}, provisioner: reference.pvcheck.test, {rest}}}\n"
-        )
-    };
     let faulty = ["refuse-create", "refuse-mount", "refuse-delete"]
         .map(|fault| class(fault, &format!("parameters: {{fault: {fault}}}")));
-    let odd = "reclaimPolicy: Retain, parameters: {fault: 'flaky-create,round-up'}";
     let own = "version: 1\nname: own\nsteps:
   - claim: {name: a}
   - write: {claim: a, data: x}
@@ -121,12 +122,11 @@ fn a_driver_that_loses_data_and_classes_that_break_each_step() {
     let project = Project::with_variant(&format!(
         "{variant}manifests: [classes.yaml]\nscenarios: [own.yaml]"
     ))
-    .file("classes.yaml", &(faulty.concat() + &class("odd-but-healthy", odd)))
+    .file("classes.yaml", &faulty.concat())
     .file("own.yaml", own);
     expect(
         &project,
         &[
-            ("claim-lifecycle[odd-but-healthy]", None),
             ("claim-lifecycle[csi-reference]", Some("is empty, but should hold what the last pod")),
             ("claim-lifecycle[refuse-create]", Some("/data to be Bound")),
             ("claim-lifecycle[refuse-mount]", Some("to mount its volume and run")),
@@ -138,6 +138,21 @@ fn a_driver_that_loses_data_and_classes_that_break_each_step() {
                 Some("is empty, but should hold what its pod wrote before the restart"),
             ),
             ("own", Some("claim b is empty, but should hold the data `x`")),
+        ],
+    );
+}
+
+#[test]
+fn one_broken_class_fails_once_and_the_other_scenarios_run_on_a_healthy_one() {
+    let odd = "reclaimPolicy: Retain, parameters: {fault: 'flaky-create,round-up'}";
+    let project = Project::with_variant(&(reference("fault: lose-data") + "manifests: [odd.yaml]"))
+        .file("odd.yaml", &class("odd-but-healthy", odd));
+    expect(
+        &project,
+        &[
+            ("claim-lifecycle[csi-reference]", Some("is empty")),
+            ("claim-lifecycle[odd-but-healthy]", None),
+            ("retain-rebind", None),
         ],
     );
 }

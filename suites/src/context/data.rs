@@ -99,11 +99,22 @@ impl CaseContext {
 
     /// Reads a claim from a new pod. `origin` says where `data` should have come from.
     pub async fn read(&self, claim: &Claim, data: &Data, origin: &str) -> Result<()> {
-        if self.mountable(claim).await? {
-            self.step(&format!("reading claim {}", claim.at.name));
-            data.check(&self.run(&self.probe(claim).get()).await?, claim, origin)?;
+        self.read_on(claim, data, origin).await.map(drop)
+    }
+
+    /// As `read`, and returns the node that the pod ran on, if one ran.
+    pub async fn read_on(
+        &self,
+        claim: &Claim,
+        data: &Data,
+        origin: &str,
+    ) -> Result<Option<String>> {
+        if !self.mountable(claim).await? {
+            return Ok(None);
         }
-        Ok(())
+        self.step(&format!("reading claim {}", claim.at.name));
+        let report = self.run(&self.probe(claim).get()).await?;
+        data.check(&report, claim, origin).map(|()| Some(report.node().to_owned()))
     }
 
     /// What a pass showed: `about_data`, unless no data could be checked.

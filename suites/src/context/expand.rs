@@ -1,11 +1,12 @@
 //! Growing a claim.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use pvcheck_kube::{ApiError, Goal, Progress};
+use pvcheck_kube::{ApiError, Goal, Progress, Waiter};
 use pvcheck_model::ensure;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::units::Size;
+use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 use serde_json::json;
 
@@ -53,6 +54,7 @@ impl CaseContext {
         self.ask_to_grow(claim, growth).await?;
         let goal = Goal::new(Stage::Expand, &claim.at, &format!("to grow to {}", growth.to))
             .with(&volume.reference());
+        let is_trial = self.subject.made_up.class && !self.subject.demands(Capability::Expansion);
         let condition = |now: &PersistentVolumeClaim| match self.waiter().last_warning(&claim.at) {
             _ if now.has_condition("FileSystemResizePending") => Progress::Done,
             Some(warning) if warning.contains("code = OutOfRange") => {
@@ -61,9 +63,12 @@ impl CaseContext {
                     growth.to
                 )))
             }
+            Some(warning) if is_trial && warning.contains("code = Unimplemented") => {
+                Progress::Failed(Stop::skipped(format!("the driver grows no volume ({warning})")))
+            }
             _ => has_capacity(now, growth.to),
         };
-        self.waiter().object(goal, &condition).await?;
+        self.resize_waiter().object(goal, &condition).await?;
         Ok(growth)
     }
 
@@ -71,7 +76,11 @@ impl CaseContext {
     pub async fn grown(&self, claim: &Claim, growth: Growth) -> Result<()> {
         let goal = Goal::new(Stage::Expand, &claim.at, &format!("to show {}", growth.to));
         let condition = |now: &PersistentVolumeClaim| has_capacity(now, growth.to);
-        self.waiter().object(goal, &condition).await.map(drop)
+        self.resize_waiter().object(goal, &condition).await.map(drop)
+    }
+
+    fn resize_waiter(&self) -> Waiter {
+        self.waiter().with_timeout(self.suite.options.resize_timeout.max(self.waiter().timeout))
     }
 }
 

@@ -24,6 +24,9 @@ use super::CaseContext;
 /// Where Endpoints and ConfigMaps keep the fields that a Lease has in its spec.
 const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
 const DEFAULT_LEASE_SECONDS: u64 = 15;
+/// What to do when no pod is shown to be the provisioner, and so none is killed.
+pub(crate) const HOW_TO_NAME: &str =
+    "on an existing cluster, give --audit-log or --provisioner-workload NAMESPACE/NAME";
 
 /// A leader lock, as it was when it was read.
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@
 mod claim;
 mod data;
 mod expand;
+mod folder;
 mod leader_lock;
 mod probe;
 mod snapshot;
@@ -28,7 +29,7 @@ use tokio::sync::OnceCell;
 pub(crate) use self::claim::{AccessMode, Claim};
 pub(crate) use self::data::Data;
 pub(crate) use self::expand::Growth;
-pub(crate) use self::leader_lock::{Lock, Writer, provisioning_pod};
+pub(crate) use self::leader_lock::{HOW_TO_NAME, Lock, Writer, provisioning_pod};
 pub use self::probe::PROBE_IMAGE;
 pub(crate) use self::probe::VOLUME_NAME;
 pub(crate) use self::snapshot::Snapshot;

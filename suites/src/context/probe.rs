@@ -166,7 +166,7 @@ fn on_node(node: &str) -> Affinity {
 }
 
 /// A pod that runs `script` once, with no volume and no token.
-fn bare_spec(script: &str, root: bool) -> PodSpec {
+pub(super) fn bare_spec(script: &str, root: bool) -> PodSpec {
     let user = Some(if root { 0 } else { NOBODY });
     let security_context = Some(SecurityContext {
         allow_privilege_escalation: Some(false),

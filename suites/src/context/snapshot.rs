@@ -8,16 +8,22 @@ use pvcheck_kube::{Goal, Progress};
 use pvcheck_model::ensure;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::k8s::{VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
+use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::units::Size;
+use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 use serde_json::{Value, json};
 
 use super::{CaseContext, Claim};
+use crate::Subject;
 
 /// At its default flags, snapshot-controller is Ready but idle for this long where the group
 /// snapshot CRDs are missing.
 const CONTROLLER_START: Duration = Duration::from_secs(30);
+
+/// The refusals that no retry of the same request gets past.
+const FINAL_CODES: [&str; 2] = ["code = InvalidArgument", "code = Unimplemented"];
 
 /// A snapshot that is ready to use.
 #[derive(Clone)]
@@ -86,12 +92,11 @@ impl CaseContext {
         self.waiter().watches.store::<VolumeSnapshotContent>();
         self.make::<VolumeSnapshot>(&at, json!({"spec": spec})).await?;
         let goal = Goal::new(Stage::Snapshot, &at, "to be ready to use").with(&source.at);
-        let made_up = self.subject.made_up.snapshot_class;
         if self.subject.runs_snapshot_controller {
             let seen = |it: &VolumeSnapshot| Progress::when(it.status.is_some(), it);
             self.waiter().extended(CONTROLLER_START).object(goal.clone(), seen).await?;
         }
-        let object = self.waiter().object(goal, |it| readiness(it, made_up)).await?;
+        let object = self.ready(goal).await?;
         let content = VolumeSnapshotContent::named(object.content_name().unwrap_or_default());
         let goal = Goal::new(Stage::Snapshot, &content, "to name a snapshot").with(&at);
         let has_handle =
@@ -102,6 +107,35 @@ impl CaseContext {
         let capacity = volume.map_or(Size(0), |claim| claim.capacity());
         let source = Claim { size: source.size.max(capacity), ..source.clone() };
         Ok(Snapshot { object, content, source })
+    }
+
+    /// An error in the status often heals, so only a final refusal of a made-up class ends the wait.
+    async fn ready(&self, goal: Goal) -> Result<Arc<VolumeSnapshot>> {
+        let (at, subject) = (goal.objects[0].clone(), &self.subject);
+        let condition = |now: &VolumeSnapshot| match (&now.status, error_of(now)) {
+            (Some(status), _) if status.ready_to_use => Progress::Done,
+            (_, Some(error)) => match made_up_refusal(subject, error) {
+                Some(stop) if FINAL_CODES.iter().any(|it| error.contains(it)) => {
+                    Progress::Failed(stop)
+                }
+                _ => Progress::Pending(format!("it has the error: {error}")),
+            },
+            (Some(_), None) => Progress::Pending("it is not ready".into()),
+            (None, None) => Progress::Pending("it has no status".into()),
+        };
+        self.waiter().object(goal, condition).await.map_err(|stop| {
+            let is_denied = stop.findings.iter().any(|finding| finding.kind.is_refusal());
+            let last = self.waiter().watches.store::<VolumeSnapshot>().get(&at);
+            match made_up_refusal(
+                subject,
+                last.as_deref().and_then(error_of).unwrap_or(&stop.message),
+            ) {
+                Some(refusal) if stop.status == Status::Failed && !is_denied => {
+                    Stop { details: stop.details, ..refusal }
+                }
+                _ => stop,
+            }
+        })
     }
 
     /// Deletes a snapshot, and sees its content follow its deletion policy.
@@ -126,20 +160,51 @@ impl CaseContext {
     }
 }
 
-/// An error in the status often heals, so only a rejection of a made-up class ends the wait.
-fn readiness(snapshot: &VolumeSnapshot, class_is_made_up: bool) -> Progress {
-    let Some(status) = &snapshot.status else {
-        return Progress::Pending("it has no status".into());
-    };
-    match &status.error.message {
-        _ if status.ready_to_use => Progress::Done,
-        Some(error) if class_is_made_up && error.contains("code = InvalidArgument") => {
-            Progress::Failed(Stop::misconfigured(format!(
-                "the driver rejects the snapshot class that pvcheck made up; give one with \
-                 --snapshot-class ({error})"
-            )))
+fn error_of(snapshot: &VolumeSnapshot) -> Option<&str> {
+    snapshot.status.as_ref()?.error.message.as_deref()
+}
+
+/// What a driver's `error` means for a class that pvcheck made up. A snapshotter sidecar does not
+/// promise that the driver takes snapshots, or that it takes them with no parameters.
+fn made_up_refusal(subject: &Subject, error: &str) -> Option<Stop> {
+    if !subject.made_up.snapshot_class || !error.contains("rpc error: code = ") {
+        return None;
+    }
+    Some(match error.contains("code = Unimplemented") {
+        true if subject.demands(Capability::Snapshots) => Stop::failed(format!(
+            "config demands the `snapshots` capability, but the driver has none ({error})"
+        )),
+        true => Stop::skipped(format!("the driver takes no snapshots of this class ({error})")),
+        false => Stop::misconfigured(format!(
+            "the driver rejects the snapshot class that pvcheck made up; give one with \
+             --snapshot-class ({error})"
+        )),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MadeUp;
+
+    #[test]
+    fn only_the_drivers_refusal_of_a_made_up_class_is_not_its_fault() {
+        for (is_made_up, is_demanded, error, status) in [
+            (true, false, "rpc error: code = Unimplemented", Some(Status::Skipped)),
+            (true, true, "rpc error: code = Unimplemented", Some(Status::Failed)),
+            (true, false, "rpc error: code = Internal", Some(Status::Misconfigured)),
+            (true, false, "the object has been modified", None),
+            (false, false, "rpc error: code = Unimplemented", None),
+        ] {
+            let subject = Subject {
+                made_up: MadeUp { snapshot_class: is_made_up, class: false },
+                declared: is_demanded
+                    .then_some((Capability::Snapshots, true))
+                    .into_iter()
+                    .collect(),
+                ..Subject::default()
+            };
+            assert_eq!(made_up_refusal(&subject, error).map(|stop| stop.status), status, "{error}");
         }
-        Some(error) => Progress::Pending(format!("it has the error: {error}")),
-        None => Progress::Pending("it is not ready".into()),
     }
 }

@@ -34,6 +34,12 @@ impl CaseContext {
         if claim.volume.is_none() {
             check(claim, bound, &volume)?;
             self.check_unshared(&volume)?;
+            if let Some(creator) = self.evidence().foreign_creator(&at).await {
+                return Err(Stop::failed(format!(
+                    "class {} is served by {creator}, which is not part of the variant",
+                    claim.class.name()
+                )));
+            }
             let provisioner = claim.class.provisioner.to_owned();
             lock(&self.suite.learned).served.insert(provisioner, claim.at.clone());
         }

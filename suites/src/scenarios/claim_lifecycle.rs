@@ -19,8 +19,15 @@ pub(super) const SCENARIO: Scenario = Scenario {
 async fn run(case: &CaseContext) -> Result<String> {
     let claim = case.create(case.claim("data")).await?;
     let data = case.write_and_unmount(&claim).await?;
-    case.read(&claim, &data, "what the last pod wrote").await?;
+    let node = case.read_on(&claim, &data, "what the last pod wrote").await?;
+    let volume = case.bound(&claim).await?;
     case.delete(&claim).await?;
-    let fate = if claim.class.retains() { "retained" } else { "deleted" };
-    Ok(format!("{}, and the volume was {fate}", case.showed("bound, written, read back", "bound")))
+    let fate = match node {
+        _ if claim.class.retains() => "the volume was retained",
+        Some(node) if case.check_folder_emptied(&volume, &node).await? => {
+            "the volume and its data were deleted"
+        }
+        _ => "the PersistentVolume was removed",
+    };
+    Ok(format!("{}, and {fate}", case.showed("bound, written, read back", "bound")))
 }

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use super::Scenario;
 use crate::Schedule;
-use crate::context::{CaseContext, Lock, Writer, provisioning_pod};
+use crate::context::{CaseContext, HOW_TO_NAME, Lock, Writer, provisioning_pod};
 use crate::need::Need;
 use crate::scenarios::Body;
 
@@ -101,16 +101,16 @@ async fn leader(
             None
         }
     };
-    let pods = case.evidence().pods().await;
+    let (all, pods) = (case.evidence().pods().await, case.evidence().addressable_pods().await);
+    let by_uid = |writer: &Writer| all.iter().find(|pod| pod.uid() == writer.id).cloned();
     writer
-        .and_then(|writer| writer.pod(&pods))
+        .and_then(|writer| by_uid(&writer).or_else(|| writer.pod(&pods)))
         .or_else(|| lock.named_pod(&pods))
         .or_else(|| provisioning_pod(&waiter.watches.events_about(served), &pods))
         .ok_or_else(|| {
-            let holder = &lock.holder;
             Stop::skipped(format!(
-                "{} is held by {holder}, which names none of the variant's pods",
-                lock.at
+                "{} is held by {}, and nothing shows which pod that is; {HOW_TO_NAME}",
+                lock.at, lock.holder
             ))
         })
 }

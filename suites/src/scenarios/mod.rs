@@ -20,6 +20,7 @@ mod read_write_once_pod;
 mod refused_claim;
 mod restore_larger;
 mod retain_rebind;
+mod reuse_name;
 mod shared_access;
 mod snapshot_restore;
 mod snapshot_retain;
@@ -41,6 +42,7 @@ pub const SCENARIOS: &[Scenario] = &[
     snapshot_restore::SCENARIO,
     leader_election::SCENARIO,
     upgrade::SCENARIO,
+    reuse_name::SCENARIO,
     retain_rebind::SCENARIO,
     expand_offline::SCENARIO,
     expand_online::SCENARIO,
@@ -66,6 +68,9 @@ pub const SCENARIOS: &[Scenario] = &[
     provisioner_restart::SCENARIO,
     burst::SCENARIO,
 ];
+
+/// The scenario that shows whether a class works at all.
+pub const LIFECYCLE: &str = claim_lifecycle::SCENARIO.name;
 
 /// A built-in scenario.
 pub struct Scenario {

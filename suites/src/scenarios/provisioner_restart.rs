@@ -9,7 +9,7 @@ use pvcheck_model::stop::{Result, Stop};
 
 use super::{Scenario, When};
 use crate::Schedule;
-use crate::context::{CaseContext, provisioning_pod};
+use crate::context::{CaseContext, HOW_TO_NAME, provisioning_pod};
 use crate::need::Need;
 use crate::scenarios::Body;
 
@@ -32,12 +32,14 @@ async fn run(case: &CaseContext) -> Result<String> {
     case.bound(&first).await?;
     let lock = case.find_lock().await?;
     let waiter = case.waiter();
-    let pods = case.evidence().pods().await;
+    let pods = case.evidence().addressable_pods().await;
     let pod = provisioning_pod(&waiter.watches.events_about(&first.at), &pods)
         .or_else(|| lock.as_ref()?.named_pod(&pods))
         .filter(|pod| !pod.owners().is_empty())
         .ok_or_else(|| {
-            Stop::skipped("no event or lock names a replaceable pod as the provisioner")
+            Stop::skipped(format!(
+                "no event or lock names a replaceable pod as the provisioner; {HOW_TO_NAME}"
+            ))
         })?;
 
     let names: Vec<_> = (0..CLAIMS).map(|_| case.fresh_name("claim")).collect();

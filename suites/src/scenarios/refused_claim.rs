@@ -51,24 +51,46 @@ async fn run(case: &CaseContext) -> Result<String> {
 }
 
 async fn repeated_refusal(case: &CaseContext, claim: &Claim) -> Result<String> {
-    tokio::select! {
-        refused = refusals(case, claim, 1) => refused?,
-        Ok(()) = serves_a_later_claim(case) => {
-            return Err(Stop::skipped("the provisioner records no event for a claim that \
-                it refuses"));
-        }
+    if !is_refused(case, claim, 1).await? {
+        return Err(Stop::skipped("the provisioner records no event for a claim that it refuses"));
     }
     // A change to the claim brings the next attempt forward from the end of its back-off.
     let touch = json!({"metadata": {"annotations": {"pvcheck.io/retry": "now"}}});
     case.client().patch::<PersistentVolumeClaim>(&claim.at, touch).await?;
-    refusals(case, claim, 2).await?;
+    if !is_refused(case, claim, 2).await? {
+        return Err(Stop::skipped("the provisioner serves other claims, but repeats no refusal"));
+    }
     Ok("the claim was refused, and the event repeated".into())
+}
+
+/// Whether events show this many refusals. Nothing obliges a provisioner to record any, so a later
+/// claim tells one that keeps quiet from one that has stopped.
+async fn is_refused(case: &CaseContext, claim: &Claim, times: u32) -> Result<bool> {
+    let is_vague = |finding: &Finding| finding.kind == Kind::Other;
+    let mut control = std::pin::pin!(serves_a_later_claim(case));
+    tokio::select! {
+        refused = refusals(case, claim, times) => match refused {
+            Err(stop) if stop.status == Status::Failed && stop.findings.iter().all(is_vague) => {}
+            outcome => return outcome.map(|()| true),
+        },
+        served = &mut control => return served.map(|()| false),
+    }
+    control.await.map(|()| false)
 }
 
 /// Returns once the provisioner has surely had its turn at the refused claim.
 async fn serves_a_later_claim(case: &CaseContext) -> Result<()> {
     tokio::time::sleep(EVENT_PATIENCE).await;
-    case.bound(&case.request(case.claim("later")).await?).await?;
+    let later = case.request(case.claim(&case.fresh_name("later"))).await?;
+    case.bound(&later).await.map_err(|stop| match stop.status {
+        Status::Failed => Stop {
+            message: format!(
+                "the provisioner serves no claim after one that it must refuse: {stop}"
+            ),
+            ..stop
+        },
+        _ => stop,
+    })?;
     tokio::time::sleep(EVENT_PATIENCE).await;
     Ok(())
 }
@@ -86,12 +108,5 @@ async fn refusals(case: &CaseContext, claim: &Claim, wanted: u32) -> Result<()> 
         }
     };
     let goal = Goal::new(Stage::Bind, &claim.at, &format!("to be refused {wanted} times"));
-    let is_vague = |finding: &Finding| finding.kind == Kind::Other;
-    match case.waiter().object(goal, &condition).await {
-        // Nothing obliges a provisioner to record events.
-        Err(stop) if stop.status == Status::Failed && stop.findings.iter().all(is_vague) => {
-            Err(Stop { status: Status::Skipped, findings: Vec::new(), ..stop })
-        }
-        outcome => outcome.map(drop),
-    }
+    case.waiter().object(goal, &condition).await.map(drop)
 }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::storage::v1::StorageClass;
 use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
 
 use super::{Classes, Scenario};
@@ -24,14 +25,28 @@ pub(super) const SCENARIO: Scenario = Scenario {
 
 async fn before(case: &CaseContext) -> Result<Continuation> {
     let old = case.create(case.claim("old")).await?;
-    let data = case.write(&old).await?;
+    let data = match case.write(&old).await {
+        Ok(data) => Some(data),
+        // The release under test may be the one that mends this.
+        Err(stop) if stop.status == Status::Failed => {
+            case.skip_check(&format!(
+                "that old data survives: the previous release failed: {stop}"
+            ));
+            None
+        }
+        Err(stop) => return Err(stop),
+    };
 
     case.step("upgrading");
     Ok(Box::new(move |case| Box::pin(after(case, old, data))))
 }
 
-async fn after(case: &CaseContext, old: Claim, data: Data) -> Result<String> {
+async fn after(case: &CaseContext, old: Claim, data: Option<Data>) -> Result<String> {
     let new = case.request(Claim { class: successor(case).await?, ..case.claim("new") }).await?;
+    let Some(data) = data else {
+        case.delete(&new).await?;
+        return Ok("a new claim bound, though the previous release had served none".into());
+    };
     case.read(&old, &data, "what was written before the upgrade").await?;
     case.bound(&new).await?;
     tokio::try_join!(case.delete(&old), case.delete(&new))?;

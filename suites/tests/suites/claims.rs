@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use http::Method;
-use pvcheck_model::record::Status::{Error, Failed, Misconfigured, Passed};
+use pvcheck_model::record::Status::{Error, Failed, Misconfigured, Passed, Skipped};
 use pvcheck_model::units::{Size, Span};
 use serde_json::{Value, json};
 
 use crate::server::State;
-use crate::stage::{CLAIMS, FakeEvidence, Fixture, SHORT, VOLUMES, assert_ended, class};
+use crate::stage::{CLAIMS, FakeEvidence, Fixture, SHORT, VOLUMES, assert_ended, class, provision};
 
 fn provisioning(flaw: Value) -> Fixture {
     Fixture::new(FakeEvidence::default()).provisioning(flaw)
@@ -213,4 +213,18 @@ async fn a_claim_that_is_handed_back_to_the_scheduler_is_placed_again() {
     });
     assert_ended(&stage.run("claim-lifecycle").await, Passed, "bound");
     assert_eq!(stage.requests("POST persistentvolumeclaims").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_claim_tells_a_quiet_provisioner_from_a_frozen_one() {
+    let frozen = Fixture::new(FakeEvidence::default());
+    assert_ended(&frozen.run("refused-claim").await, Failed, "serves no claim after");
+
+    let quiet = Fixture::new(FakeEvidence::default());
+    quiet.server.control(|state, method, plural, claim| {
+        if (method, plural) == (&Method::POST, CLAIMS) && claim["spec"]["selector"].is_null() {
+            provision(state, claim, &json!({}));
+        }
+    });
+    assert_ended(&quiet.run("refused-claim").await, Skipped, "records no event");
 }

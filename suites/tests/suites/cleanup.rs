@@ -82,7 +82,12 @@ async fn cleanup_runs_newest_first_and_goes_on_past_an_error() {
 #[tokio::test]
 async fn a_throwaway_cluster_loses_its_volumes_but_keeps_its_namespaces() {
     let stage = retaining();
-    let options = SuiteOptions { prefix: "run".into(), throwaway: true, keep: false };
+    let options = SuiteOptions {
+        prefix: "run".into(),
+        throwaway: true,
+        keep: false,
+        ..SuiteOptions::default()
+    };
     let runner = stage.runner_with(options);
     stage.run_in(&runner, "claim-lifecycle").await;
     runner.clean_up().await;
@@ -92,7 +97,12 @@ async fn a_throwaway_cluster_loses_its_volumes_but_keeps_its_namespaces() {
 #[tokio::test]
 async fn keep_leaves_a_failed_case_as_it_was() {
     let stage = retaining();
-    let options = SuiteOptions { prefix: "run".into(), throwaway: true, keep: true };
+    let options = SuiteOptions {
+        prefix: "run".into(),
+        throwaway: true,
+        keep: true,
+        ..SuiteOptions::default()
+    };
     let runner = stage.runner_with(options);
     stage.run_in(&runner, "claim-lifecycle").await;
     runner.clean_up().await;
@@ -103,7 +113,12 @@ async fn keep_leaves_a_failed_case_as_it_was() {
 async fn a_volume_whose_finalizer_never_clears_is_named_in_the_end() {
     let flaw = json!({"metadata": {"finalizers": ["stuck"]}, "spec": {"volumeMode": "Block"}});
     let stage = Fixture::new(FakeEvidence::default()).provisioning(flaw);
-    let options = SuiteOptions { prefix: "run".into(), throwaway: true, keep: false };
+    let options = SuiteOptions {
+        prefix: "run".into(),
+        throwaway: true,
+        keep: false,
+        ..SuiteOptions::default()
+    };
     let runner = stage.runner_with(options);
     stage.run_in(&runner, "claim-lifecycle").await;
     let problems = runner.clean_up().await;

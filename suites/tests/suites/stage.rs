@@ -89,6 +89,14 @@ impl pvcheck_suites::Evidence for FakeEvidence {
     fn pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>> {
         ready(self.pods.lock().unwrap().clone()).boxed()
     }
+
+    fn addressable_pods(&self) -> BoxFuture<'_, Vec<Arc<Pod>>> {
+        self.pods()
+    }
+
+    fn foreign_creator<'a>(&'a self, _: &'a ObjectRef) -> BoxFuture<'a, Option<String>> {
+        ready(None).boxed()
+    }
 }
 
 pub struct Fixture {
@@ -159,7 +167,7 @@ impl Fixture {
 }
 
 /// A class whose name starts with `late` is served only once a node is chosen.
-fn provision(state: &mut State, claim: &Value, flaw: &Value) {
+pub fn provision(state: &mut State, claim: &Value, flaw: &Value) {
     let (metadata, spec) = (&claim["metadata"], &claim["spec"]);
     let unplaced = metadata["annotations"]["volume.kubernetes.io/selected-node"].is_null();
     let waits = spec["storageClassName"].as_str().unwrap().starts_with("late") && unplaced;

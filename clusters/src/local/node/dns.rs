@@ -15,7 +15,7 @@ const TTL_SECONDS: u32 = 5;
 type Get<'a> = &'a dyn Fn(&str) -> Result<Option<String>>;
 
 #[derive(Debug, PartialEq, Eq)]
-enum EngineRecord {
+enum Record {
     Address(Ipv4Addr),
     Alias(String),
     Port(u16, String),
@@ -45,7 +45,7 @@ fn reply(query: &[u8], get: Get) -> Option<Vec<u8>> {
     reply.questions.push(question.clone());
     let mut owner = question.qname.clone();
     let mut records = look_up(&owner.to_string().to_lowercase(), get);
-    if let Ok([EngineRecord::Alias(target)]) = records.as_deref() {
+    if let Ok([Record::Alias(target)]) = records.as_deref() {
         let name = Name::new(target).ok()?.into_owned();
         let alias = RData::CNAME(CNAME(name.clone()));
         reply.answers.push(ResourceRecord::new(owner, CLASS::IN, TTL_SECONDS, alias));
@@ -58,11 +58,9 @@ fn reply(query: &[u8], get: Get) -> Option<Vec<u8>> {
     };
     for record in records.unwrap_or_default() {
         let data = match record {
-            EngineRecord::Address(address) => RData::A(address.into()),
-            EngineRecord::Alias(target) => {
-                RData::CNAME(CNAME(Name::new(&target).ok()?.into_owned()))
-            }
-            EngineRecord::Port(port, target) => {
+            Record::Address(address) => RData::A(address.into()),
+            Record::Alias(target) => RData::CNAME(CNAME(Name::new(&target).ok()?.into_owned())),
+            Record::Port(port, target) => {
                 let target = Name::new(&target).ok()?.into_owned();
                 RData::SRV(SRV { priority: 0, weight: 100, port, target })
             }
@@ -76,7 +74,7 @@ fn reply(query: &[u8], get: Get) -> Option<Vec<u8>> {
 }
 
 /// Every record of `name`. A name that does not exist has none.
-fn look_up(name: &str, get: Get) -> Result<Vec<EngineRecord>> {
+fn look_up(name: &str, get: Get) -> Result<Vec<Record>> {
     let local = name.strip_suffix(CLUSTER_DOMAIN).and_then(|name| name.strip_suffix('.'));
     // The labels become parts of an API path.
     let local =
@@ -84,12 +82,7 @@ fn look_up(name: &str, get: Get) -> Result<Vec<EngineRecord>> {
     let labels: Vec<_> = local.unwrap_or_default().split('.').collect();
     let (prefix, service, namespace) = match labels[..] {
         [dashed, _, "pod"] => {
-            return Ok(dashed
-                .replace('-', ".")
-                .parse()
-                .map(EngineRecord::Address)
-                .into_iter()
-                .collect());
+            return Ok(dashed.replace('-', ".").parse().map(Record::Address).into_iter().collect());
         }
         [ref prefix @ .., service, namespace, "svc"] => (prefix, service, namespace),
         _ => return Ok(Vec::new()),
@@ -108,19 +101,19 @@ fn look_up(name: &str, get: Get) -> Result<Vec<EngineRecord>> {
     };
     Ok(match (prefix, cluster_ip, spec["externalName"].as_str()) {
         _ if spec.is_null() => Vec::new(),
-        ([], _, Some(target)) => vec![EngineRecord::Alias(target.trim_end_matches('.').to_owned())],
-        ([], Some(address), _) => vec![EngineRecord::Address(address)],
+        ([], _, Some(target)) => vec![Record::Alias(target.trim_end_matches('.').to_owned())],
+        ([], Some(address), _) => vec![Record::Address(address)],
         ([] | [_], ..) => endpoints()?
             .into_iter()
             .filter(|(host, _)| prefix.iter().all(|wanted| wanted == host))
-            .map(|(_, address)| EngineRecord::Address(address))
+            .map(|(_, address)| Record::Address(address))
             .collect(),
         ([port, protocol], ..) => match (named_port(spec, port, protocol), cluster_ip) {
             (None, _) => Vec::new(),
-            (Some(port), Some(_)) => vec![EngineRecord::Port(port, service_name)],
+            (Some(port), Some(_)) => vec![Record::Port(port, service_name)],
             (Some(port), None) => endpoints()?
                 .into_iter()
-                .map(|(host, _)| EngineRecord::Port(port, format!("{host}.{service_name}")))
+                .map(|(host, _)| Record::Port(port, format!("{host}.{service_name}")))
                 .collect(),
         },
         _ => Vec::new(),
@@ -177,9 +170,9 @@ mod tests {
 
     #[test]
     fn names_resolve_as_the_kubernetes_dns_schema_says() {
-        let address = |text: &str| vec![EngineRecord::Address(text.parse().unwrap())];
+        let address = |text: &str| vec![Record::Address(text.parse().unwrap())];
         let port =
-            |target: &str| vec![EngineRecord::Port(2049, format!("{target}.ns.svc.cluster.local"))];
+            |target: &str| vec![Record::Port(2049, format!("{target}.ns.svc.cluster.local"))];
         for (name, records) in [
             ("plain.ns.svc", address("10.96.1.1")),
             ("headless.ns.svc", address("10.244.0.2")),

@@ -13,7 +13,7 @@ use pvcheck_model::evidence::{Permission, Request};
 use pvcheck_model::input::{Source, closest};
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::k8s::{AnyObject, VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
-use pvcheck_model::object::Object;
+use pvcheck_model::object::{Account, Object};
 use pvcheck_model::record::INSTALL;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::sync::lock;
@@ -63,6 +63,8 @@ impl Discovery<'_> {
             let class = StorageClass {
                 provisioner: driver.name().to_owned(),
                 reclaim_policy: Some("Delete".into()),
+                // Whether volumes can grow is then for the driver and its resizer to show.
+                allow_volume_expansion: Some(true),
                 volume_binding_mode: Some("WaitForFirstConsumer".into()),
                 ..Default::default()
             };
@@ -205,7 +207,7 @@ impl Discovery<'_> {
     }
 
     /// Whether one of the variant's accounts could still create an object of the kind `K`.
-    async fn may_create<K: KnownKind>(&self) -> bool {
+    pub(super) async fn may_create<K: KnownKind>(&self) -> bool {
         let permission = Permission {
             group: K::GROUP.into(),
             resource: K::URL_PATH_SEGMENT.into(),
@@ -213,7 +215,9 @@ impl Discovery<'_> {
             verb: "create".into(),
         };
         for user in self.observer().ask(|state| state.accounts().clone()).await {
-            let request = Request { user, permission: permission.clone(), ..Request::default() };
+            let home = Account::from_user(&user).map(|account| account.namespace);
+            let namespace = home.filter(|_| Resource::of::<K>().namespaced);
+            let request = Request { user, permission: permission.clone(), namespace, name: None };
             if self.installer.waiter.watches.client().allows(&request).await.unwrap_or(true) {
                 return true;
             }
@@ -235,6 +239,7 @@ impl Discovery<'_> {
         fields["metadata"] =
             json!({"name": format!("{prefix}-{}", after.to_lowercase().replace('_', "-"))});
         fields["kind"] = json!(K::KIND);
+        pvcheck_suites::mark(&mut fields, &self.context.observed.prefix);
         if !choice.parameters.is_empty() {
             let services = self.installer.services().await?;
             for (key, value) in &choice.parameters {

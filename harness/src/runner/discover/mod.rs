@@ -1,17 +1,16 @@
 //! The discover phase: finds what there is to test, in the live cluster.
 
 mod classes;
+mod driver;
 mod serving;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::api::storage::v1::CSINode;
 use pvcheck_diagnosis::programs::Program;
 use pvcheck_install::Installer;
-use pvcheck_kube::{Goal, Progress, Resource};
+use pvcheck_kube::Resource;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::{Object, ObjectRef};
 use pvcheck_model::stop::Result;
@@ -21,9 +20,15 @@ use pvcheck_observe::Observer;
 use pvcheck_suites::Subject;
 
 use super::context::CellContext;
-use super::install;
+use super::install::{self, Installed};
 
-const REGISTRATION_DEADLINE: Duration = Duration::from_secs(10);
+/// A release that has been installed, or has failed to be.
+pub struct Discovered {
+    /// Its objects as they were sent to the cluster.
+    pub installed: Vec<Object>,
+    /// What there is to test, which is nothing for a variant that only proves its RBAC.
+    pub subject: Result<Option<Subject>>,
+}
 
 pub struct Discovery<'a> {
     context: &'a CellContext<'a>,
@@ -37,9 +42,20 @@ impl<'a> Discovery<'a> {
         Self { context, installer: install::installer(context), made: Mutex::default() }
     }
 
-    /// What there is to test, now that these objects are `installed`.
-    pub async fn subject(&self, installed: &[Object]) -> Result<Subject> {
-        let (cell, waiter) = (self.context.cell, &self.installer.waiter);
+    /// Ends an install by finding what there is to test.
+    pub async fn discover(&self, (installed, ready): Installed) -> Discovered {
+        let cell = self.context.cell;
+        let subject = match ready {
+            Ok(()) if cell.variant.rbac_only && cell.installs() => Ok(None),
+            Ok(()) => self.subject(&installed).await.map(Some),
+            Err(stop) => Err(stop),
+        };
+        self.observer().install_finished();
+        Discovered { installed, subject }
+    }
+
+    async fn subject(&self, installed: &[Object]) -> Result<Subject> {
+        let cell = self.context.cell;
         let mut subject = Subject {
             size: cell.variant.size,
             declared: cell.variant.capabilities.clone(),
@@ -53,21 +69,29 @@ impl<'a> Discovery<'a> {
             subject.declared.insert(Capability::Mount, false);
         }
         (subject.classes, subject.made_up.class) = self.storage_classes(installed).await?;
-        let provisioners: BTreeSet<_> =
-            subject.classes.iter().map(|it| it.provisioner.clone()).collect();
-        if !cell.installs() {
-            serving::adopt_pods(self.observer(), waiter.watches.client(), provisioners.clone())
-                .await;
+        let provisioners = provisioners(&subject);
+        if cell.installs() {
+            self.await_driver(&provisioners).await?;
+        } else {
+            self.adopt_serving(provisioners).await?;
         }
         // A user's own cluster may have a node that is down, and a pod there that is never ready.
-        if cell.is_throwaway() {
+        if cell.tests_bundled() {
             install::await_owned(self.context).await?;
         }
+        self.read_capabilities(&mut subject, installed).await?;
+        Ok(subject)
+    }
+
+    /// Fills in what the cluster now shows of the drivers behind the subject's classes.
+    pub async fn read_capabilities(
+        &self,
+        subject: &mut Subject,
+        installed: &[Object],
+    ) -> Result<()> {
+        let (waiter, provisioners) = (&self.installer.waiter, provisioners(subject));
         let pods = self.observer().ask(|state| state.owned::<Pod>()).await;
         let runs = |program: Program| pods.iter().any(|pod| program.runs_in(pod.containers()));
-        if cell.installs() && runs(Program::CsiProvisioner) {
-            self.await_registration(&provisioners).await;
-        }
         subject.runs_resizer = runs(Program::Resizer);
         subject.runs_snapshot_controller = runs(Program::SnapshotController);
         subject.drivers = waiter.list().await?;
@@ -79,9 +103,11 @@ impl<'a> Discovery<'a> {
             .get(&Capability::Snapshots)
             .copied()
             .unwrap_or(runs(Program::Snapshotter));
-        (subject.snapshot_classes, subject.made_up.snapshot_class) =
-            self.snapshot_classes(installed, &provisioners, wants_snapshots).await?;
-        Ok(subject)
+        if subject.snapshot_classes.is_empty() {
+            (subject.snapshot_classes, subject.made_up.snapshot_class) =
+                self.snapshot_classes(installed, &provisioners, wants_snapshots).await?;
+        }
+        Ok(())
     }
 
     /// Removes the classes that pvcheck made on a cluster that stays.
@@ -99,27 +125,8 @@ impl<'a> Discovery<'a> {
     fn observer(&self) -> &Arc<Observer> {
         &self.context.observed.observer
     }
+}
 
-    /// A node plugin registers a moment after it is Ready, and only then is it known what it can
-    /// do.
-    async fn await_registration(&self, provisioners: &BTreeSet<String>) {
-        let waiter = &self.installer.waiter;
-        let nodes = waiter.watches.store::<CSINode>();
-        let check = || match nodes
-            .list()
-            .iter()
-            .flat_map(|it| &it.spec.drivers)
-            .any(|it| provisioners.contains(&it.name))
-        {
-            true => Progress::Done,
-            false => Progress::Pending("no node lists it".to_owned()),
-        };
-        let registered = waiter.state(
-            std::slice::from_ref(&nodes.watch),
-            Goal::general("the driver to register"),
-            &check,
-        );
-        // One that never does is named by the first scenario that mounts a volume.
-        let _ = tokio::time::timeout(REGISTRATION_DEADLINE, registered).await;
-    }
+fn provisioners(subject: &Subject) -> BTreeSet<String> {
+    subject.classes.iter().map(|class| class.provisioner.clone()).collect()
 }

@@ -1,0 +1,96 @@
+//! Waits for a driver to show itself, since only then is it known what it can do.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::storage::v1::CSINode;
+use pvcheck_diagnosis::programs::Program;
+use pvcheck_kube::{Goal, Progress};
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::record::INSTALL;
+use pvcheck_model::stop::Result;
+use pvcheck_observe::State;
+
+use super::Discovery;
+use crate::runner::install;
+
+/// How long after it is Ready a node plugin may register.
+const REGISTRATION_DEADLINE: Duration = Duration::from_secs(10);
+/// How long after its class an operator may start its driver.
+const OPERATOR_DEADLINE: Duration = Duration::from_secs(60);
+/// How long an operator must have started nothing more, to be taken as done.
+const OPERATOR_PAUSE: Duration = Duration::from_secs(3);
+
+fn runs(state: &State, program: Program) -> bool {
+    state.owned::<Pod>().iter().any(|pod| program.runs_in(pod.containers()))
+}
+
+fn workloads(state: &mut State) -> usize {
+    state.owned::<Deployment>().len()
+        + state.owned::<DaemonSet>().len()
+        + state.owned::<StatefulSet>().len()
+}
+
+impl Discovery<'_> {
+    /// One that never shows itself is named by the first scenario that needs it.
+    pub(super) async fn await_driver(&self, provisioners: &BTreeSet<String>) -> Result<()> {
+        let observer = self.observer();
+        // A CSI driver's name holds no slash.
+        let could_be_csi = provisioners.iter().any(|name| !name.contains('/'));
+        if could_be_csi && self.is_operator().await {
+            self.await_operator(provisioners).await?;
+        }
+        install::await_owned(self.context).await?;
+        if observer.ask(|state| runs(state, Program::CsiProvisioner)).await {
+            let _ =
+                tokio::time::timeout(REGISTRATION_DEADLINE, self.registered(provisioners)).await;
+        }
+        Ok(())
+    }
+
+    async fn is_operator(&self) -> bool {
+        self.may_create::<Deployment>().await
+            || self.may_create::<DaemonSet>().await
+            || self.may_create::<StatefulSet>().await
+    }
+
+    async fn await_operator(&self, provisioners: &BTreeSet<String>) -> Result<()> {
+        let observer = self.observer();
+        self.context.recorder.step(Some(INSTALL), "waiting for the operator to start its driver");
+        tokio::select! {
+            _ = self.registered(provisioners) => {}
+            _ = observer.until(|state| runs(state, Program::Provisioner).then_some(())) => {}
+            () = tokio::time::sleep(OPERATOR_DEADLINE.min(self.installer.waiter.timeout)) => {}
+        }
+        let settled = async {
+            loop {
+                let before = observer.ask(workloads).await;
+                install::await_owned(self.context).await?;
+                let more = observer.until(move |state| (workloads(state) > before).then_some(()));
+                match tokio::time::timeout(OPERATOR_PAUSE, more).await {
+                    Ok(more) => more?,
+                    Err(_) => return Ok(()),
+                }
+            }
+        };
+        // One that never stops making workloads is tested as it then is.
+        tokio::time::timeout(self.installer.waiter.timeout, settled).await.unwrap_or(Ok(()))
+    }
+
+    async fn registered(&self, provisioners: &BTreeSet<String>) -> Result<()> {
+        let waiter = &self.installer.waiter;
+        let nodes = waiter.watches.store::<CSINode>();
+        let check = || {
+            let nodes = nodes.list();
+            let mut drivers = nodes.iter().flat_map(|node| &node.spec.drivers);
+            match drivers.any(|driver| provisioners.contains(&driver.name)) {
+                true => Progress::Done,
+                false => Progress::Pending("no node lists it".to_owned()),
+            }
+        };
+        let goal = Goal::general("the driver to register");
+        waiter.state(std::slice::from_ref(&nodes.watch), goal, &check).await
+    }
+}
