@@ -60,18 +60,33 @@ fn after_authorization(record: &AuditRecord, said: &str) -> Option<Finding> {
     })
 }
 
+fn cloud_action(finding: &Finding) -> Option<&str> {
+    finding.action.as_deref().filter(|_| finding.kind == Kind::CloudDenied)
+}
+
 /// The reason that config gives for allowing this denial.
 pub(crate) fn allowance(allow: &[AllowedDenial], finding: &Finding) -> Option<String> {
-    let request = request_of(finding).filter(|_| finding.kind == Kind::RbacDenied)?;
-    let account = Account::from_user(&request.user).map(|account| account.name).unwrap_or_default();
     let fits = |pattern: Option<&String>, text: &str| {
         pattern.is_none_or(|pattern| WildMatch::new(pattern).matches(text))
     };
+    if let Some(action) = cloud_action(finding) {
+        let entry = allow.iter().find(|entry| {
+            entry
+                .action
+                .as_ref()
+                .is_some_and(|it| WildMatch::new_case_insensitive(it).matches(action))
+                && fits(entry.resource.as_ref(), finding.name.as_deref().unwrap_or_default())
+        });
+        return entry.map(|entry| entry.reason.clone());
+    }
+    let request = request_of(finding).filter(|_| finding.kind == Kind::RbacDenied)?;
+    let account = Account::from_user(&request.user).map(|account| account.name).unwrap_or_default();
     let permission = &request.permission;
     let entry = allow.iter().find(|entry| {
-        fits(entry.verb.as_ref(), &permission.verb)
+        entry.action.is_none()
+            && fits(entry.verb.as_ref(), &permission.verb)
             && fits(entry.group.as_ref(), &permission.group)
-            && fits(Some(&entry.resource), &permission.rule_resource())
+            && fits(entry.resource.as_ref(), &permission.rule_resource())
             && fits(entry.account.as_ref(), &account)
     });
     entry.map(|entry| entry.reason.clone())
@@ -79,6 +94,9 @@ pub(crate) fn allowance(allow: &[AllowedDenial], finding: &Finding) -> Option<St
 
 /// The line of a variant's config that would allow this denial, and no other.
 pub fn allow_line(finding: &Finding) -> Option<String> {
+    if let Some(action) = cloud_action(finding) {
+        return Some(format!("allow: [{{action: {action:?}, reason: \"why it is harmless\"}}]"));
+    }
     let request = request_of(finding).filter(|_| finding.kind == Kind::RbacDenied)?;
     let permission = &request.permission;
     let account = Account::from_user(&request.user)

@@ -319,13 +319,32 @@ pub struct AllowedDenial {
     /// The API group, which is `""` for the core group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The resource, with its subresource as in `pods/log`.
-    pub resource: String,
+    /// The resource, with its subresource as in `pods/log`. Beside `action` it is the cloud's name
+    /// for one, such as an ARN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+    /// A cloud's action, such as `ec2:DescribeInstanceTypes`, in place of a Kubernetes request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
     /// The service account's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
     /// Why it is harmless.
     pub reason: String,
+}
+
+impl AllowedDenial {
+    /// Why the entry could match nothing or everything, where it could.
+    pub fn fault(&self) -> Option<&'static str> {
+        let names_request = self.verb.is_some() || self.group.is_some() || self.account.is_some();
+        match (&self.action, &self.resource) {
+            (None, None) => Some("it needs a `resource`, or a cloud's `action`"),
+            (Some(_), _) if names_request => {
+                Some("a cloud's `action` has no `verb`, `group` or `account`")
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Settings of the `burst` scenario.

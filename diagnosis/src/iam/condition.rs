@@ -5,9 +5,8 @@ use std::cmp::Ordering;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use super::Access;
 use super::document::one_or_many;
-use super::statement::refuse_variables;
+use super::{Access, variable};
 
 /// The keys that the model of EC2 supplies. Taking any other as absent would be a guess.
 const KEYS: [&str; 12] = [
@@ -45,7 +44,7 @@ enum Set {
 
 #[derive(Clone, Debug)]
 pub(super) struct Condition {
-    operator: String,
+    pub(super) operator: String,
     test: Test,
     negated: bool,
     if_exists: bool,
@@ -97,8 +96,11 @@ impl Condition {
         let test = test.ok_or(format!(
             "the operator `{operator}` cannot be evaluated; the String, Arn, Numeric, Bool and Null operators can"
         ))?;
-        refuse_variables(key)?;
-        if tag_of(key).is_none() && !KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)) {
+        if key.contains("${") {
+            return Err(variable::refusal(key));
+        }
+        let is_tag = tag_of(key).or(variable::principal_tag(key)).is_some();
+        if !is_tag && !KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)) {
             return Err(format!(
                 "the condition key `{key}` cannot be evaluated; tags can, and {}",
                 KEYS.join(", ")
@@ -120,7 +122,7 @@ impl Condition {
                 Test::Bool | Test::Null => text.to_lowercase().parse::<bool>().is_ok(),
                 _ => true,
             };
-            refuse_variables(&text)?;
+            variable::check(&text)?;
             if fits { Ok(text) } else { Err(format!("`{operator}` cannot compare with `{text}`")) }
         };
         let values = one_or_many(values).iter().map(value).collect::<Result<Vec<_>, _>>()?;
@@ -147,7 +149,8 @@ impl Condition {
                 .any(|wanted| wanted.eq_ignore_ascii_case("true") == actual.is_empty());
         }
         let passes = |actual: &String| {
-            self.values.iter().any(|wanted| self.matches(wanted, actual)) != self.negated
+            let mut wanted = self.values.iter().filter_map(|it| variable::fill(it, access));
+            wanted.any(|wanted| self.matches(&wanted, actual)) != self.negated
         };
         match self.set {
             _ if actual.is_empty() && self.if_exists => true,

@@ -2,22 +2,26 @@
 
 mod condition;
 mod document;
+mod grant;
 mod infer;
 mod mend;
 mod statement;
+mod variable;
 
 use std::collections::BTreeMap;
 
 use pvcheck_model::input::{InputError, Source};
+use wildmatch::WildMatch;
 
+pub(crate) use self::grant::{Grant, Limit};
 pub use self::infer::Hints;
-pub(crate) use self::mend::proposal;
 pub use self::mend::{Mended, mend};
 use self::statement::{Effect, Statement};
 
 /// The EC2 calls that are modelled. A statement about none of them is not evaluated.
-pub const CALLS: [&str; 14] = [
+pub const CALLS: [&str; 17] = [
     "AttachVolume",
+    "CopyVolumes",
     "CreateSnapshot",
     "CreateTags",
     "CreateVolume",
@@ -25,8 +29,10 @@ pub const CALLS: [&str; 14] = [
     "DeleteTags",
     "DeleteVolume",
     "DescribeAvailabilityZones",
+    "DescribeInstanceTypes",
     "DescribeInstances",
     "DescribeSnapshots",
+    "DescribeVolumeStatus",
     "DescribeVolumes",
     "DescribeVolumesModifications",
     "DetachVolume",
@@ -35,6 +41,8 @@ pub const CALLS: [&str; 14] = [
 
 /// The tag by which kOps and the EBS driver name a resource's cluster.
 pub const CLUSTER_TAG: &str = "KubernetesCluster";
+/// The tag by which EKS names an instance's cluster.
+pub const EKS_CLUSTER_TAG: &str = "eks:cluster-name";
 
 /// An identity policy of which every part that matters can be evaluated.
 #[derive(Clone, Debug)]
@@ -67,6 +75,11 @@ impl Access {
     fn values(&self, key: &str) -> &[String] {
         self.context.get(&key.to_lowercase()).map_or(&[], Vec::as_slice)
     }
+
+    /// Whether its resource matches a pattern of a policy.
+    fn is_on(&self, pattern: &str) -> bool {
+        variable::fill(pattern, self).is_some_and(|it| WildMatch::new(&it).matches(&self.resource))
+    }
 }
 
 /// Why a policy does not allow an access.
@@ -76,6 +89,8 @@ pub struct Refusal {
     pub explicit: bool,
     /// The statement and condition at fault, in one line.
     pub why: String,
+    /// The statement that would allow it, if there is one that keeps the policy's own limits.
+    grant: Option<Grant>,
 }
 
 impl Policy {
@@ -88,7 +103,13 @@ impl Policy {
             statements
                 .extend(statement.map_err(|cause| InputError::new(Source::file(file), cause))?);
         }
-        Ok(Self { statements })
+        let policy = Self { statements };
+        // Under the older version, which is the default, AWS takes a variable as plain text.
+        let has_variables = document["Version"] == "2012-10-17";
+        policy
+            .check_variables(has_variables)
+            .map_err(|it| InputError::new(Source::file(file), it))?;
+        Ok(policy)
     }
 
     /// Any `Deny` that matches refuses the access. Otherwise it needs an `Allow`.
@@ -98,16 +119,14 @@ impl Policy {
                 .iter()
                 .filter(move |s| s.effect == effect && s.covers_action(&access.action))
         };
-        let applies =
-            |s: &&Statement| s.covers_resource(&access.resource) && s.failures(access).is_empty();
+        let applies = |s: &&Statement| s.covers_resource(access) && s.failures(access).is_empty();
         if let Some(deny) = about(Effect::Deny).find(applies) {
-            return Err(Refusal { explicit: true, why: deny.denial(access) });
+            return Err(Refusal { explicit: true, why: deny.denial(access), grant: None });
         }
         if about(Effect::Allow).any(|s| applies(&s)) {
             return Ok(());
         }
-        let mut near: Vec<_> =
-            about(Effect::Allow).filter(|s| s.covers_resource(&access.resource)).collect();
+        let mut near: Vec<_> = about(Effect::Allow).filter(|s| s.covers_resource(access)).collect();
         near.sort_by_key(|s| s.failures(access).len());
         let why = if near.is_empty() {
             match about(Effect::Allow).next() {
@@ -121,7 +140,7 @@ impl Policy {
                 |s: &&Statement| format!("{} needs {}", s.label, s.failures(access).join(", and "));
             near.iter().take(2).map(needs).collect::<Vec<_>>().join("; ")
         };
-        Err(Refusal { explicit: false, why })
+        Err(Refusal { explicit: false, why, grant: self.grant(access) })
     }
 }
 
@@ -134,13 +153,10 @@ impl Refusal {
             true => "with an explicit deny in an identity-based policy".to_owned(),
             false => format!("because no identity-based policy allows the {action} action"),
         };
-        let limits: String = mend::limits(access)
-            .iter()
-            .map(|(key, value)| format!(" [limit: {key}={value}]"))
-            .collect();
+        let grant = self.grant.as_ref().map(Grant::to_string).unwrap_or_default();
         format!(
-            "You are not authorized to perform this operation. User: {principal} is not authorized to perform: \
-             {action} on resource: {resource} {reason}.{limits} [why: {}]",
+            "You are not authorized to perform this operation. User: {principal} is not authorized \
+             to perform: {action} on resource: {resource} {reason}.{grant} [why: {}]",
             self.why.replace('[', "(").replace(']', ")")
         )
     }

@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 
 use super::condition::Condition;
 use super::document::one_or_many;
-use super::{Access, CALLS};
+use super::{Access, CALLS, variable};
 
 const KEYS: [&str; 7] =
     ["Sid", "Effect", "Action", "NotAction", "Resource", "NotResource", "Condition"];
@@ -52,23 +52,14 @@ impl Patterns {
         })
     }
 
-    fn cover(&self, text: &str, compile: fn(&str) -> WildMatch) -> bool {
-        self.patterns.iter().any(|pattern| compile(pattern).matches(text)) != self.negated
+    fn cover(&self, matches: impl Fn(&str) -> bool) -> bool {
+        self.patterns.iter().any(|pattern| matches(pattern)) != self.negated
     }
 }
 
 impl fmt::Display for Patterns {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if self.negated { "all but " } else { "" }, self.patterns.join(", "))
-    }
-}
-
-pub(super) fn refuse_variables(text: &str) -> Result<(), String> {
-    match text.contains("${") {
-        true => Err(format!(
-            "`{text}` holds a variable, which cannot be evaluated; put its value in its place"
-        )),
-        false => Ok(()),
     }
 }
 
@@ -112,7 +103,7 @@ impl Statement {
             return Ok(None);
         }
         for resource in &statement.resources.patterns {
-            refuse_variables(resource)?;
+            variable::check(resource)?;
             let is_whole = resource.split(':').count() >= 6 || resource.ends_with('*');
             if resource != "*" && !(resource.starts_with("arn:") && is_whole) {
                 return Err(format!("`{resource}` is neither an ARN nor `*`"));
@@ -124,11 +115,23 @@ impl Statement {
     }
 
     pub(super) fn covers_action(&self, action: &str) -> bool {
-        self.actions.cover(action, WildMatch::new_case_insensitive)
+        self.actions.cover(|pattern| WildMatch::new_case_insensitive(pattern).matches(action))
     }
 
-    pub(super) fn covers_resource(&self, resource: &str) -> bool {
-        self.resources.cover(resource, WildMatch::new)
+    pub(super) fn covers_resource(&self, access: &Access) -> bool {
+        self.resources.cover(|pattern| access.is_on(pattern))
+    }
+
+    /// The names of its variables.
+    pub(super) fn variables(&self) -> impl Iterator<Item = &str> {
+        let values = self.conditions.iter().flat_map(|condition| &condition.values);
+        values.chain(&self.resources.patterns).flat_map(|text| variable::names(text))
+    }
+
+    /// The tags of the caller that it reads, in variables or as condition keys.
+    pub(super) fn principal_tags(&self) -> impl Iterator<Item = &str> {
+        let keys = self.conditions.iter().map(|condition| condition.key.as_str());
+        self.variables().chain(keys).filter_map(variable::principal_tag)
     }
 
     /// Each condition that does not hold, with what the request had.

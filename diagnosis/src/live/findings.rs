@@ -65,8 +65,9 @@ impl Diagnosis {
         let is_final = |(refusal, attempt): (&Refusal, &Attempt)| {
             attempt.after_install && allowance(&self.allow, &refusal.finding).is_none()
         };
+        let is_counted = |finding| allowance(&self.allow, finding).is_none();
         !self.upgrade.is_ahead
-            && (self.reported.iter().next().is_some() || self.attempts().any(is_final))
+            && (self.reported.iter().any(is_counted) || self.attempts().any(is_final))
     }
 
     /// What is wrong with the variant's own workloads. It fails the cell whatever its cases did.

@@ -34,8 +34,11 @@ static AWS_REASON: Pattern = Pattern::new(
 );
 /// What pvcheck's own model of EC2 adds to AWS's words.
 static AWS_DETAIL: Pattern = Pattern::new("[why:", r"\[ why : (?<detail>[^\]]+) \]");
-static AWS_LIMIT: Pattern =
-    Pattern::new("[limit:", r"\[ limit : (?<key>[^=\]]+) = (?<value>[^\]]*) \]");
+static AWS_LIMIT: Pattern = Pattern::new(
+    "[limit:",
+    r"\[ limit : (?<operator>[a-z:]+) , (?<key>[^=\]]+) = (?<value>[^\]]*) \]",
+);
+static AWS_GRANT: Pattern = Pattern::new("[grant:", r"\[ grant : (?<resource>[^\]]+) \]");
 /// What `aws sts decode-authorization-message` makes of an encoded message.
 static AWS_DECODED: Pattern = Pattern::new(
     "\"principal\"",
@@ -154,7 +157,7 @@ pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {
             let words = message.quote(code.start());
             let words = words.split(" Encoded authorization").next().unwrap_or_default();
             hit.finding.message = format!("{}: {words}", hit.finding.message);
-            hit.finding.fix = aws_fix(&hit.finding, "", &[]);
+            hit.finding.fix = aws_fix(&hit.finding, "");
             found.push(hit);
         }
     }
@@ -240,16 +243,31 @@ fn aws_denial(message: &Message, found: &Match) -> Option<Hit> {
         Some(shorten(message.written(range), 600))
     };
     let reason = phrase(&AWS_REASON, "reason");
-    if let Some(detail) = phrase(&AWS_DETAIL, "detail") {
+    let detail = phrase(&AWS_DETAIL, "detail");
+    if let Some(detail) = &detail {
         hit.finding.message += &format!(": {detail}");
     } else if let Some(reason) = &reason {
         hit.finding.message += &format!(" {reason}");
     }
     let limit = |found: Match| {
-        Some((found.name("key")?, message.written(found.range("value")?).to_owned()))
+        let written = |group| Some(message.written(found.range(group)?).to_owned());
+        let operator = found.name("operator")?;
+        Some(iam::Limit { operator, key: written("key")?, value: written("value")? })
     };
     let limits: Vec<_> = message.within(&AWS_LIMIT, from..end).filter_map(limit).collect();
-    hit.finding.fix = aws_fix(&hit.finding, reason.as_deref().unwrap_or_default(), &limits);
+    let (action, reason) = (hit.finding.action.as_deref()?, reason.unwrap_or_default());
+    let is_from_model = detail.is_some() || !limits.is_empty();
+    hit.finding.fix = match phrase(&AWS_GRANT, "resource") {
+        Some(resource) => Some(iam::Grant { resource, limits }.fix(action)),
+        None if is_from_model && !reason.starts_with("with") => Some(Fix {
+            summary: format!(
+                "make the request meet the policy's limits, or loosen them yourself; a statement \
+                 that allowed this {action} would be wider than those beside it"
+            ),
+            snippet: None,
+        }),
+        None => aws_fix(&hit.finding, &reason),
+    };
     Some(hit)
 }
 
@@ -263,19 +281,19 @@ fn aws_decoded(message: &Message, found: &Match) -> Option<Hit> {
     // The statements that matched lie in between, and no Allow is proposed on a guess.
     hit.finding.fix = message.before(&AWS_EXPLICIT, found.start(), 20_000).and_then(|explicit| {
         let reason = explicit.range("denied").map_or("", |_| "with an explicit deny");
-        aws_fix(&hit.finding, reason, &[])
+        aws_fix(&hit.finding, reason)
     });
     Some(hit)
 }
 
-fn aws_fix(finding: &Finding, reason: &str, limits: &[(String, String)]) -> Option<Fix> {
+fn aws_fix(finding: &Finding, reason: &str) -> Option<Fix> {
     let action = finding.action.as_deref()?;
     let summary = if action.starts_with("sts:AssumeRole") {
         "let the caller assume the role in its trust policy, and check the role's ARN".to_owned()
     } else if reason.starts_with("with") {
         format!("narrow the Deny that covers {action}, which no Allow can override")
     } else if reason.is_empty() || reason.contains("identity") {
-        return Some(iam::proposal(action, finding.name.as_deref(), limits));
+        return Some(iam::Grant::on_type_of(finding.name.as_deref().unwrap_or("*")).fix(action));
     } else {
         format!(
             "allow {action} in the policy that the message names; the role's own is not at fault"

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 const SNAPSHOT: &str = "arn:aws:ec2:us-east-1::snapshot/snap-1";
 const VOLUME: &str = "arn:aws:ec2:us-east-1:111122223333:volume/vol-1";
 const NEW_VOLUME: &str = "arn:aws:ec2:us-east-1:111122223333:volume/*";
+const OWNED: &str = "aws:ResourceTag/KubernetesCluster";
+const HOME: &str = "${aws:PrincipalTag/eks-cluster-name}";
+const TEAM: &str = "${aws:PrincipalTag/team}";
 
 fn text(statements: impl Into<Value>) -> String {
     json!({"Version": "2012-10-17", "Statement": statements.into()}).to_string()
@@ -112,6 +115,12 @@ fn what_cannot_be_evaluated_is_refused() {
         (text(allow_if("IpAddress", "aws:SourceIp", json!("10.0.0.0/8"))), "operator `IpAddress`"),
         (text(allow_if("StringEquals", "aws:SourceVpc", json!("v"))), "key `aws:SourceVpc`"),
         (text(allow_if("StringEquals", "aws:RequestTag/a", json!("${aws:username}"))), "variable"),
+        (text(allow_if("StringEquals", "aws:RequestTag/a", json!(TEAM))), "caller's tag `team`"),
+        (text(allow_if("StringEquals", "aws:PrincipalTag/team", json!("a"))), "tag `team`"),
+        (
+            text(allow_if("StringEquals", OWNED, json!(HOME))).replace("2012", "2008"),
+            "a variable needs the `Version`",
+        ),
         (text(allow_if("StringEquals", "aws:TagKeys", json!("a"))), "ForAllValues"),
         (text(allow_if("NumericEquals", "ec2:VolumeSize", json!("big"))), "cannot compare"),
         (plain("Principal", json!("*")), "trust or resource policy"),
@@ -205,10 +214,19 @@ proptest! {
         let before = policy(statements.clone());
         let Err(refusal) = before.evaluate(&refused) else { return Ok(()) };
         let findings = findings_in(&refusal.message("arn:aws:iam::1:user/u", &refused));
-        let mended = mend(&text(statements), &findings).unwrap().policy;
+        let Some(mended) = mend(&text(statements.clone()), &findings).map(|it| it.policy) else {
+            // Only a limit of the policy's own keeps a statement from being proposed.
+            let has_limit = |it: &Value| it["Condition"] != json!({}) || it["Resource"].is_null();
+            prop_assert!(statements.iter().any(has_limit));
+            return Ok(());
+        };
         let after = Policy::parse(&mended, "mended").unwrap();
         prop_assert!(after.evaluate(&refused).is_ok() && mend(&mended, &findings).is_none());
-        if shape != other_shape || refused.resource != other.resource {
+        // A condition that was carried over, such as `StringNotEquals`, says itself what it admits.
+        let mut tests = statements.iter().flat_map(|it| it["Condition"].as_object().unwrap());
+        let is_exact = tests.all(|(operator, _)| operator == "StringEquals");
+        let is_unlike = shape != other_shape || refused.resource != other.resource;
+        if refused.action != other.action || is_exact && is_unlike {
             prop_assert_eq!(after.evaluate(&other).is_ok(), before.evaluate(&other).is_ok());
         }
     }
@@ -223,4 +241,61 @@ fn no_statement_is_proposed_against_a_deny() {
         mend(&text(statements), &findings_in(&refusal.message("arn:aws:iam::1:user/u", &access)))
             .is_none()
     );
+}
+
+#[test]
+fn a_tag_of_the_caller_stands_for_the_clusters_name() {
+    let policy = policy(allow_if("StringEquals", OWNED, json!(HOME)));
+    assert_eq!(policy.principal_tags(), ["eks-cluster-name"]);
+    assert_eq!(policy.hints().clusters, Vec::<String>::new());
+    let access = Access::new("ec2:CreateVolume", SNAPSHOT).with(OWNED, "shop");
+    let from = |cluster| access.clone().with_principal_tag("eks-cluster-name", cluster);
+    assert!(policy.evaluate(&from("shop")).is_ok());
+    assert!(policy.evaluate(&from("other")).is_err() && policy.evaluate(&access).is_err());
+}
+
+/// The statement that `--fix` would add, having seen that it allows the access.
+fn added(statements: Value, access: &Access) -> Option<Value> {
+    let refusal = policy(statements.clone()).evaluate(access).unwrap_err();
+    let findings = findings_in(&refusal.message("arn:aws:iam::1:user/u", access));
+    let mended = mend(&text(statements), &findings)?.policy;
+    assert!(Policy::parse(&mended, "mended").unwrap().evaluate(access).is_ok());
+    serde_json::from_str::<Value>(&mended).unwrap()["Statement"].as_array().unwrap().last().cloned()
+}
+
+#[test]
+fn a_fix_keeps_the_region_the_account_and_the_conditions_of_the_statement_beside_it() {
+    let beside = |action: &str| {
+        json!({
+            "Effect": "Allow",
+            "Action": action,
+            "Resource": "arn:aws:ec2:us-east-1:111122223333:volume/*",
+            "Condition": {
+                "Bool": {"ec2:Encrypted": "true"},
+                "StringLike": {OWNED: [HOME, "old shop*"]},
+            },
+        })
+    };
+    let look = json!({"Effect": "Allow", "Action": "ec2:Describe*", "Resource": "*"});
+    let access = Access::new("ec2:AttachVolume", VOLUME)
+        .with("ec2:Encrypted", true)
+        .with(OWNED, "shop")
+        .with_principal_tag("eks-cluster-name", "shop");
+    let statements = json!([look, beside("ec2:DeleteVolume")]);
+    assert_eq!(added(statements, &access), Some(beside("ec2:AttachVolume")));
+}
+
+#[test]
+fn no_statement_is_proposed_that_would_get_round_a_limit() {
+    let access = Access::new("ec2:CreateVolume", NEW_VOLUME)
+        .with("aws:RequestTag/ebs.csi.aws.com/cluster", "true");
+    let only = |action, arn| json!({"Effect": "Allow", "Action": action, "Resource": arn});
+    for statement in [
+        allow_if("StringEquals", "aws:RequestTag/team", json!("storage")),
+        only("ec2:CreateVolume", "arn:aws:ec2:eu-west-1:*:volume/*"),
+        only("ec2:DeleteVolume", "arn:aws:ec2:*:*:volume/vol-7"),
+    ] {
+        assert_eq!(added(statement, &access), None);
+    }
+    assert!(added(only("ec2:DeleteVolume", "arn:aws:ec2:*:*:volume/*"), &access).is_some());
 }

@@ -172,6 +172,26 @@ fn the_printed_line_of_config_allows_that_denial_and_no_other() {
 }
 
 #[test]
+fn the_printed_line_of_config_allows_that_cloud_action_and_no_other() {
+    let refused = |action: &str| {
+        let user = "UnauthorizedOperation: User: arn:aws:iam::123456789012:role/r";
+        line(20, &format!("{user} is not authorized to perform: {action}"))
+    };
+    let mut strict = running(CHART);
+    strict.log(&refused("ec2:DescribeInstanceTypes"));
+    let variant: VariantFile =
+        yaml::parse(&allow_line(&strict.forbidden()[0]).unwrap(), "variant.yaml").unwrap();
+    let mut lenient = Diagnosis::new(variant.allow);
+    lenient.installed(&objects(CHART));
+    lenient.log(&refused("ec2:DescribeInstanceTypes"));
+    assert!(strict.is_refused() && !lenient.is_refused());
+    lenient.log(&refused("ec2:DescribeInstances"));
+    lenient.audit(&denied(21, "get pods/log store/helper"));
+    let reasons: Vec<_> = lenient.forbidden().into_iter().map(|finding| finding.allowed).collect();
+    assert_eq!(reasons, [Some("why it is harmless".to_owned()), None, None]);
+}
+
+#[test]
 fn an_account_with_every_right_is_named() {
     assert_eq!(running(CHART).unlimited_accounts(), Vec::<String>::new());
     let unlimited = |role: &str, groups: &str| {

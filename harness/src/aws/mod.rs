@@ -18,6 +18,8 @@ pub use self::endpoint::{policy_in, recipe, set_policy};
 const ALLOW_ALL: &str = r#"{"Version": "2012-10-17", "Statement": {"Effect": "Allow", "Action": "ec2:*", "Resource": "*"}}"#;
 /// The account that AWS's own examples use.
 const DEFAULT_ACCOUNT: &str = "123456789012";
+/// The cluster's name under a policy that needs one and names none.
+const DEFAULT_CLUSTER: &str = "pvcheck";
 
 /// How one variant is tied to the model.
 #[derive(Clone, Debug)]
@@ -27,6 +29,8 @@ pub struct Aws {
     account: Account,
     /// Whether the driver is told the cluster's name, instead of keeping the variant's own tags.
     sets_tags: bool,
+    /// The caller's tags that the policy reads, which are given the cluster's name.
+    principal_tags: Vec<String>,
 }
 
 impl Aws {
@@ -51,7 +55,8 @@ impl Aws {
         let policy = variant.iam_policy.as_deref().map(read_text).transpose()?;
         let file =
             variant.iam_policy.as_deref().map(pvcheck_model::input::shown).unwrap_or_default();
-        let hints = Policy::parse(policy.as_deref().unwrap_or(ALLOW_ALL), &file)?.hints();
+        let parsed = Policy::parse(policy.as_deref().unwrap_or(ALLOW_ALL), &file)?;
+        let (hints, principal_tags) = (parsed.hints(), parsed.principal_tags());
         let choose = |given: Option<&String>, named: &[String], flag: &str| match (given, named) {
             (Some(given), _) if !is_name(given) => {
                 Err(Error::Usage(format!("`{given}` is not a value for {flag}")))
@@ -72,6 +77,7 @@ impl Aws {
             &hints.clusters,
             "--aws-cluster-tag",
         )?;
+        let cluster = cluster.or((!principal_tags.is_empty()).then(|| DEFAULT_CLUSTER.to_owned()));
         let region = containers::region(objects).or_else(|| hints.regions.first().cloned());
         let account = Account {
             region: region.unwrap_or_else(|| default_region(&partition).to_owned()),
@@ -79,7 +85,7 @@ impl Aws {
             partition,
             cluster,
         };
-        Ok(Some(Self { policy, account, sets_tags: own.is_none() }))
+        Ok(Some(Self { policy, account, sets_tags: own.is_none(), principal_tags }))
     }
 
     /// Leaves out the node plugin, points every AWS container at the model, and adds the model.
@@ -94,7 +100,7 @@ impl Aws {
         Ok(())
     }
 
-    /// VariantFlags every report says of the stand-in.
+    /// What every report says of the stand-in.
     pub fn note(&self) -> String {
         let Account { partition, region, id, cluster } = &self.account;
         let cluster =
@@ -104,10 +110,15 @@ impl Aws {
         } else {
             "allows every call, as no IAM policy was given"
         };
+        let caller = match self.principal_tags.join(" and ") {
+            tags if tags.is_empty() => tags,
+            tags => format!(" The caller is taken to have the cluster's name as its {tags} tag."),
+        };
         format!(
-            "A model of AWS stands in for EC2 (partition {partition}, region {region}, account {id}{cluster}) and {policy}. \
-             The node plugin is left out, so no volume is mounted. The model covers {}.",
-            pvcheck_diagnosis::iam::CALLS.join(", ")
+            "A model of AWS stands in for EC2 (partition {partition}, region {region}, account \
+             {id}{cluster}) and {policy}.{caller} The node plugin is left out, so no volume is \
+             mounted. Only the calls that the scenarios cause are tried, and the model's log \
+             lists them."
         )
     }
 }

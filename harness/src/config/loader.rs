@@ -140,6 +140,11 @@ impl<'a> Loader<'a> {
         let allowed = variant.allow.iter().map(|denial| &denial.reason);
         let expected = variant.expected_failures.iter().map(|failure| &failure.reason);
         check_reasons(allowed, &place.at("allow"))?;
+        for (index, denial) in variant.allow.iter().enumerate() {
+            if let Some(fault) = denial.fault() {
+                return Err(place.at("allow").at(index).error(fault));
+            }
+        }
         check_reasons(expected, &place.at("expectedFailures"))?;
         if variant.burst.claims == Some(0) {
             return Err(place.at("burst/claims").error("a burst needs at least one claim"));

@@ -130,6 +130,8 @@ fn a_wrong_argument_is_named() {
 #[test]
 fn a_wrong_variant_file_is_refused_at_its_line() {
     for (keys, expected) in [
+        ("allow: [{reason: r}]", "variant.yaml:2: it needs a `resource`, or a cloud's `action`"),
+        ("allow: [{action: 'ec2:*', verb: get, reason: r}]", "has no `verb`, `group` or `account`"),
         ("manifest: [a]", "variant.yaml:2: unknown key `manifest`; did you mean `manifests`?"),
         ("manifests:\n  - all.yaml\n  - gone.yaml", "variant.yaml:4: gone.yaml: No such file"),
         ("manifests: [broken.yaml]", "broken.yaml:2: not a Kubernetes object"),

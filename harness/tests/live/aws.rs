@@ -80,3 +80,60 @@ fn a_policy_that_cannot_be_evaluated_is_refused_before_any_cluster_starts() {
         run.output
     );
 }
+
+/// A policy in the manner of EKS, which ties every resource to the caller's cluster. The driver's
+/// dry run lacks that tag, and the instance types may not be read.
+fn scoped_to_the_caller(changes: &[&str]) -> Project {
+    let own = |actions: &[&str], kind: &str, key: &str| {
+        json!({
+            "Effect": "Allow",
+            "Action": actions,
+            "Resource": format!("arn:aws:ec2:us-east-1:*:{kind}/*"),
+            "Condition": {"StringEquals": {key: "${aws:PrincipalTag/eks-cluster-name}"}},
+        })
+    };
+    let make = ["ec2:CreateVolume", "ec2:CopyVolumes", "ec2:CreateTags"];
+    let look = ["ec2:DescribeAvailabilityZones", "ec2:DescribeInstances", "ec2:DescribeVolumes"];
+    let statements = [
+        json!({"Effect": "Allow", "Action": look, "Resource": "*"}),
+        own(&make, "volume", "aws:RequestTag/ebs.csi.aws.com/cluster-name"),
+        own(changes, "volume", "aws:ResourceTag/ebs.csi.aws.com/cluster-name"),
+        own(
+            &["ec2:AttachVolume", "ec2:DetachVolume"],
+            "instance",
+            "aws:ResourceTag/eks:cluster-name",
+        ),
+    ];
+    let policy = json!({"Version": "2012-10-17", "Statement": statements});
+    Project::with_variant("base: aws-ebs\niamPolicy: policy.json\ncapabilities: {clone: true}")
+        .file("policy.json", &policy.to_string())
+}
+
+#[test]
+fn a_policy_that_may_not_attach_fails_and_is_mended_within_its_own_limits() {
+    let project =
+        scoped_to_the_caller(&["ec2:CopyVolumes", "ec2:DetachVolume", "ec2:DeleteVolume"]);
+    let scenarios = ["--scenario", "attach-detach", "--scenario", "clone"];
+    let run = project.run(&[&["variant.yaml", "--fix"], &scenarios[..]].concat()).exits(1);
+    run.ended("clone", Status::Passed);
+    let cause = &run.ended("attach-detach", Status::Failed).findings[0];
+    assert_eq!(cause.action.as_deref(), Some("ec2:AttachVolume"));
+
+    // The run with the mended policy is the healthy twin.
+    let repair = run.cell().repair.as_ref().unwrap();
+    assert!(repair.verified, "{}", run.output);
+    assert_eq!(
+        repair.changes,
+        ["in the IAM policy, allow ec2:AttachVolume on arn:aws:ec2:us-east-1:*:volume/* where \
+          aws:ResourceTag/ebs.csi.aws.com/cluster-name is ${aws:PrincipalTag/eks-cluster-name}"]
+    );
+}
+
+#[test]
+#[ignore = "it takes a cluster of its own, for the other half of attach-detach"]
+fn a_policy_that_may_not_detach_fails() {
+    let project = scoped_to_the_caller(&["ec2:AttachVolume", "ec2:DeleteVolume"]);
+    let run = project.run(&["variant.yaml", "--scenario", "attach-detach"]).exits(1);
+    let cause = &run.ended("attach-detach", Status::Failed).findings[0];
+    assert_eq!(cause.action.as_deref(), Some("ec2:DetachVolume"));
+}

@@ -33,6 +33,7 @@ pub(crate) use self::leader_lock::{HOW_TO_NAME, Lock, Writer, provisioning_pod};
 pub use self::probe::PROBE_IMAGE;
 pub(crate) use self::probe::VOLUME_NAME;
 pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::volume::attachment_error;
 use crate::Evidence;
 use crate::cleanup::Cleanup;
 use crate::plan::{Case, Work};

@@ -119,7 +119,10 @@ impl CaseContext {
         let mut goal = Goal::new(Stage::Detach, &volume.reference(), "to be detached");
         goal.objects.extend(self.attachment(volume).map(|it| it.reference()));
         let condition = || match self.attachment(volume) {
-            Some(it) => Progress::Pending(format!("it is attached to {}", it.spec.node_name)),
+            Some(it) => {
+                let error = attachment_error(&it).map(|it| format!(" ({it})")).unwrap_or_default();
+                Progress::Pending(format!("it is attached to {}{error}", it.spec.node_name))
+            }
             None => Progress::Done,
         };
         self.waiter().state(&[store.watch], goal, &condition).await
@@ -131,6 +134,12 @@ impl CaseContext {
             .into_iter()
             .find(|it| it.spec.source.persistent_volume_name.text() == volume.name())
     }
+}
+
+/// Why the attacher's last call failed, if it did.
+pub(crate) fn attachment_error(attachment: &VolumeAttachment) -> Option<&str> {
+    let status = attachment.status.as_ref()?;
+    status.detach_error.as_ref().or(status.attach_error.as_ref())?.message.as_deref()
 }
 
 /// Checks a new volume against the claim that it was made for.
