@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::cleanup::Cleanup;
-use crate::context::CaseContext;
+use crate::context::{AccessMode, CaseContext};
 use crate::evidence::Evidence;
 use crate::plan::{Case, Steps};
 use crate::scenarios::{Body, Continuation};
@@ -66,8 +66,8 @@ pub(crate) struct Suite {
 /// What earlier cases found out, which spares later ones a pod or a claim.
 #[derive(Default)]
 pub(crate) struct Learned {
-    /// Provisioners whose volumes only root can write to.
-    pub root_only: HashSet<String>,
+    /// The classes whose volumes only root can write to, each with the access mode that was tried.
+    pub root_only: HashSet<(String, AccessMode)>,
     /// For each provisioner, the last claim that it served.
     pub served: HashMap<String, ObjectRef>,
     /// For each CSI driver and volume handle, the volume that has it.

@@ -73,10 +73,11 @@ fn expect(project: &Project, cases: &[(&str, Option<&str>)]) -> Finished {
 fn a_driver_that_gives_the_wrong_data() {
     let faults =
         "stale-restore,linked-clone,expand-loses-data,empty-read-only,lose-folders,ignore-fs-group";
-    expect(
-        &Project::with_variant(&reference(&format!("fault: '{faults}'"))),
+    let variant = reference(&format!("fault: '{faults}'")) + "capabilities: {fsGroup: false}";
+    let run = expect(
+        &Project::with_variant(&variant),
         &[
-            // Only root can write to these volumes, which by itself is no fault.
+            // Only root can write to these volumes, which config has accepted.
             ("claim-lifecycle", None),
             ("snapshot-restore", Some("the restore is stale")),
             ("clone", Some("claim source holds data from another write")),
@@ -84,8 +85,83 @@ fn a_driver_that_gives_the_wrong_data() {
             ("expand-online", Some("is empty, but should hold what was written before it grew")),
             ("read-only", Some("is empty, but should hold its data when it is mounted read-only")),
             ("sub-path", Some("is empty, but should hold what was written through a subPath")),
-            ("fs-group", Some("Permission denied")),
         ],
+    );
+    assert!(run.cases("claim-lifecycle")[0].skipped_checks[0].contains("pods ran as root"));
+    assert!(run.output.contains("refused a pod that is not root"), "{}", run.output);
+}
+
+#[test]
+fn a_driver_that_ignores_fs_group() {
+    let refused = "in spite of its fsGroup; its CSIDriver has `fsGroupPolicy: File`";
+    expect(
+        &Project::with_variant(&reference("fault: ignore-fs-group")),
+        &[("claim-lifecycle", Some(refused)), ("fs-group", Some("Permission denied"))],
+    );
+}
+
+#[test]
+#[ignore = "it takes a cluster of its own, for the other policy of fsGroup"]
+fn a_volume_that_refuses_an_ordinary_user_fails_with_the_reason_why_it_should_not() {
+    let class = |name: &str, parameters: &str| {
+        format!(
+            "---\n{{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {{name: {name}}}, \
+             provisioner: reference.pvcheck.test, parameters: {{{parameters}}}}}\n"
+        )
+    };
+    let classes = [
+        class("folder", "fault: ignore-fs-group"),
+        class("typed", "fault: ignore-fs-group, csi.storage.k8s.io/fstype: ext4"),
+        class("healthy", "backing: loop"),
+    ];
+    let variant = reference("backing: loop, fault: ignore-fs-group")
+        + "  - target: {kind: CSIDriver}
+    merge: {spec: {fsGroupPolicy: ReadWriteOnceWithFSType}}
+manifests: [classes.yaml]";
+    expect(
+        &Project::with_variant(&variant).file("classes.yaml", &classes.concat()),
+        &[
+            ("claim-lifecycle[csi-reference]", Some("give csi-provisioner --default-fstype")),
+            ("claim-lifecycle[typed]", Some("with the fsType ext4")),
+            ("claim-lifecycle[folder]", Some("config declares the `fsGroup` capability")),
+            ("claim-lifecycle[healthy]", None),
+        ],
+    );
+}
+
+const SIZES_AND_FLAGS: [&str; 4] =
+    ["restore-larger", "expand-offline", "expand-online", "read-only"];
+
+#[test]
+fn real_file_systems_grow_and_are_mounted_read_only() {
+    let project = Project::with_variant(&reference("backing: loop"));
+    let run = expect(&project, &SIZES_AND_FLAGS.map(|name| (name, None)));
+    for name in SIZES_AND_FLAGS {
+        assert_eq!(run.cases(name)[0].skipped_checks, Vec::<String>::new(), "{name}");
+    }
+}
+
+#[test]
+fn a_driver_that_never_grows_a_file_system_and_ignores_read_only() {
+    let faults = "no-grow-on-mount,no-grow-on-expand,ignore-read-only";
+    let small = Some("holds 2Gi, but its file system did not grow");
+    expect(
+        &Project::with_variant(&reference(&format!("backing: loop, fault: '{faults}'"))),
+        &[
+            ("restore-larger", small),
+            ("expand-offline", small),
+            ("expand-online", small),
+            ("read-only", Some("made a writable one")),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "it waits out a deadline in a cluster of its own"]
+fn a_driver_that_grows_a_file_system_only_as_it_mounts_it() {
+    expect(
+        &Project::with_variant(&reference("backing: loop, fault: no-grow-on-expand")),
+        &[("expand-offline", None), ("expand-online", Some("its file system did not grow"))],
     );
 }
 

@@ -30,7 +30,9 @@ const PLACEMENT_BACKOFF: Duration = Duration::from_secs(1);
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 /// How a claim may be mounted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema, strum::Display,
+)]
 #[expect(clippy::enum_variant_names, reason = "the names are Kubernetes' own")]
 pub(crate) enum AccessMode {
     /// By the pods of one node.
@@ -56,6 +58,8 @@ pub(crate) struct Claim {
     pub source: Option<ObjectRef>,
     /// The existing volume that it asks for.
     pub volume: Option<String>,
+    /// The node that it must be made for, which is that of its source.
+    pub node: Option<String>,
 }
 
 impl Claim {
@@ -111,7 +115,15 @@ impl CaseContext {
             block: false,
             source: None,
             volume: None,
+            node: None,
         }
+    }
+
+    /// The node for which a bound claim was made, where its class waits for one. A driver with
+    /// local disks can copy a volume only there, and the scheduler does not know that.
+    pub fn node_of(&self, claim: &Claim) -> Option<String> {
+        let bound = self.waiter().watches.store::<PersistentVolumeClaim>().get(&claim.at)?;
+        bound.annotation(SELECTED_NODE).map(str::to_owned)
     }
 
     /// Makes a claim that a pod will use.
@@ -240,10 +252,11 @@ impl CaseContext {
             return Ok(json!({}));
         }
         let nodes = self.subject.usable_nodes(&claim.class);
-        let node = turn.checked_rem(nodes.len()).map(|index| nodes[index]).ok_or_else(|| {
+        let next = turn.checked_rem(nodes.len()).map(|index| nodes[index].name());
+        let node = claim.node.as_deref().or(next).ok_or_else(|| {
             Stop::error(format!("no node can take a volume of class {}", claim.class.name()))
         })?;
-        Ok(json!({"annotations": {SELECTED_NODE: node.name()}}))
+        Ok(json!({"annotations": {SELECTED_NODE: node}}))
     }
 
     /// On a cluster that stays, a claim could bind somebody's spare volume and then delete it.

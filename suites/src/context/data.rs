@@ -94,7 +94,7 @@ impl CaseContext {
     pub async fn hold(&self, claim: &Claim) -> Result<(Data, Report)> {
         self.step(&format!("writing to claim {} from a pod that stays", claim.at.name));
         let data = Data::random();
-        Ok((data, self.run(&self.probe(claim).put(&data).room().holding()).await?))
+        Ok((data, self.run(&self.probe(claim).put(&data).holding()).await?))
     }
 
     /// Reads a claim from a new pod. `origin` says where `data` should have come from.

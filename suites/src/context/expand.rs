@@ -1,6 +1,6 @@
 //! Growing a claim.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use pvcheck_kube::{ApiError, Goal, Progress, Waiter};
 use pvcheck_model::ensure;
 use pvcheck_model::k8s::prelude::*;
@@ -10,7 +10,7 @@ use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 use serde_json::json;
 
-use super::probe::Report;
+use super::probe::{Report, has_seen_growth};
 use super::{CaseContext, Claim};
 
 /// A claim's capacity before it was asked to grow, and what it was asked to grow to.
@@ -23,19 +23,48 @@ pub(crate) struct Growth {
 impl Growth {
     /// Doubles what the volume has, not what was asked for, since a driver may have rounded up.
     pub fn of(volume: &PersistentVolume) -> Self {
-        let from = volume.capacity();
+        Self::doubling(volume.capacity())
+    }
+
+    pub fn doubling(from: Size) -> Self {
         Self { from, to: Size(from.0.saturating_mul(2)) }
     }
 
-    /// Checks that the file system grew too, where it is the volume's own. A folder on a shared
-    /// disk shows that disk's size before and after.
-    pub fn check_room(self, case: &CaseContext, before: &Report, after: &Report) -> Result<()> {
-        let bytes = |report: &Report| report.get("room").parse::<u64>().unwrap_or(0) * 1024;
-        let (before, after) = (bytes(before), bytes(after));
-        if (self.from.0 / 5 * 4..=self.from.0).contains(&before) {
-            ensure!(after > before, "the volume grew to {}, but its file system did not", self.to);
-        } else {
+    /// Whether the file system's size was the volume's own `before`, so that it has to grow too.
+    /// A folder on a shared disk shows that disk's size.
+    fn shows_in(self, case: &CaseContext, before: &Report) -> bool {
+        let is_own = (self.from.0 / 5 * 4..=self.from.0).contains(&before.room().0);
+        if !is_own {
             case.skip_check("the file system's growth: its size is not the volume's own");
+        }
+        is_own
+    }
+
+    /// Checks that the file system has outgrown the old volume.
+    pub fn check_room(self, case: &CaseContext, before: &Report, after: &Report) -> Result<()> {
+        ensure!(
+            !self.shows_in(case, before) || after.room() > self.from,
+            "the volume holds {}, but its file system did not grow beyond {}",
+            self.to,
+            self.from
+        );
+        Ok(())
+    }
+
+    /// Waits until a pod that watches for it sees the file system grow. A new pod would not do,
+    /// since drivers also grow a file system as they mount it.
+    pub async fn await_room(self, case: &CaseContext, holder: &Report) -> Result<()> {
+        if self.shows_in(case, holder) {
+            let at = holder.pod.reference();
+            let goal = Goal::new(Stage::Expand, &at, "to see its file system grow");
+            let condition = |pod: &Pod| match has_seen_growth(pod) {
+                true => Progress::Done,
+                false => Progress::Pending(format!(
+                    "the volume holds {}, but its file system did not grow",
+                    self.to
+                )),
+            };
+            case.waiter().object(goal, condition).await?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod data;
 mod expand;
 mod folder;
 mod leader_lock;
+mod ownership;
 mod probe;
 mod snapshot;
 mod volume;
@@ -31,7 +32,7 @@ pub(crate) use self::data::Data;
 pub(crate) use self::expand::Growth;
 pub(crate) use self::leader_lock::{HOW_TO_NAME, Lock, Writer, provisioning_pod};
 pub use self::probe::PROBE_IMAGE;
-pub(crate) use self::probe::VOLUME_NAME;
+pub(crate) use self::probe::{Report, VOLUME_NAME};
 pub(crate) use self::snapshot::Snapshot;
 pub(crate) use self::volume::attachment_error;
 use crate::Evidence;
@@ -109,6 +110,10 @@ impl CaseContext {
     pub fn annotate(&self, record: CaseRecord) -> CaseRecord {
         let Notes { skipped_checks, measurements, .. } = std::mem::take(&mut *lock(&self.notes));
         CaseRecord { skipped_checks, measurements, ..record }
+    }
+
+    pub fn is_throwaway(&self) -> bool {
+        self.suite.options.throwaway
     }
 
     pub fn can_mount(&self) -> bool {

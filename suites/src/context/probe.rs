@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Capabilities, Container, ContainerStateTerminated, ContainerStatus, NodeSelector,
-    NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaimVolumeSource, Pod,
-    PodSecurityContext, PodSpec, SeccompProfile, SecurityContext, Volume, VolumeDevice,
-    VolumeMount,
+    Affinity, Capabilities, Container, ContainerStateTerminated, ContainerStatus,
+    HostPathVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
+    PersistentVolumeClaimVolumeSource, Pod, PodSecurityContext, PodSpec, SeccompProfile,
+    SecurityContext, Volume, VolumeDevice, VolumeMount,
 };
 use pvcheck_kube::{Goal, Progress};
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
-use pvcheck_model::sync::lock;
+use pvcheck_model::units::Size;
 use pvcheck_model::wait::Stage;
 use serde_json::json;
 
@@ -27,6 +27,8 @@ pub(crate) const VOLUME_NAME: &str = "data";
 
 const LIBRARY: &str = include_str!("probe.sh");
 const HOLD: &str = "trap 'exit 0' TERM; sleep 86400 & wait";
+/// The container that ends once the file system has grown.
+const WATCHER: &str = "watch";
 const REFUSED: i32 = 3;
 const NOBODY: i64 = 65534;
 /// Long enough for a node that works to run a pod with no volume, whatever `--timeout` is.
@@ -35,10 +37,12 @@ const CONTROL_DEADLINE: Duration = Duration::from_secs(20);
 /// What a test pod does with one claim.
 #[derive(Clone)]
 pub(crate) struct Probe {
-    claim: Claim,
+    pub claim: Claim,
     steps: Vec<String>,
     /// Keeps the volume mounted after the steps, until the pod is deleted.
     pub hold: bool,
+    /// While it holds the volume, watches for the file system to outgrow its `room`.
+    pub watches_growth: bool,
     /// Waits for the pod to be torn down too, so that the next one mounts the volume anew.
     pub settle: bool,
     pub read_only: bool,
@@ -62,6 +66,11 @@ impl Report {
     pub fn get(&self, key: &str) -> &str {
         let value = |line| str::strip_prefix(line, key)?.strip_prefix(' ');
         self.message.lines().find_map(value).unwrap_or_default()
+    }
+
+    /// The file system's size, or zero where the pod did not report one.
+    pub fn room(&self) -> Size {
+        Size(self.get("room").parse::<u64>().unwrap_or(0).saturating_mul(1024))
     }
 
     pub fn node(&self) -> &str {
@@ -129,7 +138,10 @@ impl Probe {
         }
         if self.hold {
             let holder = Container { name: "hold".into(), command: shell(HOLD), ..worker.clone() };
-            spec.init_containers = Some(std::mem::replace(&mut spec.containers, vec![holder]));
+            let command = shell(&format!("{LIBRARY}\nawait_growth /data\n"));
+            let watcher = Container { name: WATCHER.into(), command, ..worker.clone() };
+            let staying = [holder].into_iter().chain(self.watches_growth.then_some(watcher));
+            spec.init_containers = Some(std::mem::replace(&mut spec.containers, staying.collect()));
         }
         let source = PersistentVolumeClaimVolumeSource {
             claim_name: self.claim.at.name.clone(),
@@ -208,20 +220,20 @@ impl CaseContext {
             claim: claim.clone(),
             steps: Vec::new(),
             hold: false,
+            watches_growth: false,
             settle: false,
             read_only: false,
             sub_path: None,
             folder: "",
             fs_group: None,
-            node: None,
+            node: claim.node.clone(),
         }
     }
 
     /// The spec of a probe's pod. It runs as root only where the volume leaves no choice.
     pub fn pod_spec(&self, probe: &Probe) -> PodSpec {
-        let root_only =
-            lock(&self.suite.learned).root_only.contains(&probe.claim.class.provisioner);
-        probe.spec(probe.claim.block || (root_only && probe.fs_group.is_none()))
+        let needs_root = probe.fs_group.is_none() && self.refuses_users(&probe.claim);
+        probe.spec(probe.claim.block || needs_root)
     }
 
     /// Creates a probe's pod.
@@ -250,7 +262,7 @@ impl CaseContext {
     }
 
     /// Waits for the steps of a probe's pod. `None` means that the volume refused an ordinary
-    /// user, which a driver may do, and that the next pod will run as root.
+    /// user, as its driver may, and that the next pod will run as root.
     pub async fn report(&self, probe: &Probe, at: &ObjectRef) -> Result<Option<Report>> {
         let claim = &probe.claim;
         let volume = self.bound(claim).await?;
@@ -269,8 +281,7 @@ impl CaseContext {
         match (ending.exit_code, report.get("error")) {
             (0, _) => Ok(Some(report)),
             (REFUSED, _) if !is_root && probe.fs_group.is_none() => {
-                lock(&self.suite.learned).root_only.insert(claim.class.provisioner.to_owned());
-                Ok(None)
+                self.fall_back_to_root(probe, &volume, &report).map(|()| None)
             }
             (code, "") => {
                 let message = format!(
@@ -284,6 +295,26 @@ impl CaseContext {
                 Err(Stop::failed(format!("a pod could not use claim {}: {error}", claim.at.name)))
             }
         }
+    }
+
+    /// Runs a script of the library on a node, with a folder of that node at `/host`.
+    pub async fn inspect_node(&self, node: &str, folder: &str, script: &str) -> Result<Report> {
+        let mut spec = bare_spec(&format!("{LIBRARY}\n{script}\n"), false);
+        let (name, mount_path) = (VOLUME_NAME.to_owned(), "/host".into());
+        let host_path = Some(HostPathVolumeSource { path: folder.into(), type_: None });
+        spec.volumes = Some(vec![Volume { name: name.clone(), host_path, ..Default::default() }]);
+        spec.containers[0].volume_mounts =
+            Some(vec![VolumeMount { name, mount_path, ..Default::default() }]);
+        spec.affinity = Some(on_node(node));
+        let at = Pod::at(&self.namespace, &self.fresh_name("inspect"));
+        self.make::<Pod>(&at, json!({"spec": spec})).await?;
+        let goal = Goal::new(Stage::Other, &at, "to run");
+        let pod = self.waiter().object(goal, |pod| progress(pod, false)).await;
+        // The pod has no volume of the driver's.
+        let pod = pod.map_err(|stop| stop.with_status(Status::Error))?;
+        self.cleanup.delete(&at).await?;
+        let message = ending(&pod).and_then(|it| it.message.clone()).unwrap_or_default();
+        Ok(Report { pod, message })
     }
 
     /// The positive control: where a pod with no volume cannot run either, the cluster is at fault.
@@ -311,6 +342,12 @@ impl CaseContext {
             },
         }
     }
+}
+
+/// Whether a pod that watches for it has seen its file system grow.
+pub(super) fn has_seen_growth(pod: &Pod) -> bool {
+    let watcher = pod.container_statuses().find(|container| container.name == WATCHER);
+    watcher.and_then(|it| it.terminated()).is_some_and(|it| it.exit_code == 0)
 }
 
 /// The status of the container that runs the steps, which in a holding pod is an init container.

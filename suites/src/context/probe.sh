@@ -8,7 +8,12 @@ say() {
 
 fail() {
     say error "$(echo "$1" | head -n 1)"
-    case $1 in *"Permission denied"* | *"not permitted"*) exit 3 ;; esac
+    case $1 in *"Permission denied"* | *"not permitted"*)
+        # The folder of its file system that is mounted, and that file system's type.
+        say mounted "$(awk '$5 == "/data" { print $4, $(NF - 2) }' /proc/self/mountinfo)"
+        exit 3
+        ;;
+    esac
     exit 1
 }
 
@@ -40,9 +45,25 @@ get() {
     esac
 }
 
-# room FOLDER: says how many KiB its file system has in all.
+kibibytes() {
+    df -Pk "$1" 2>/dev/null | awk 'NR == 2 { print $2 }'
+}
+
+# room FOLDER: says how many KiB its file system has in all, and leaves that for await_growth.
 room() {
-    say room "$(df -Pk "$1" 2>/dev/null | awk 'NR == 2 { print $2 }')"
+    say room "$(kibibytes "$1" | tee /dev/shm/room)"
+}
+
+# await_growth FOLDER: waits until its file system is half as large again as room found it.
+await_growth() {
+    wanted=$(($(cat /dev/shm/room) * 3 / 2))
+    until [ "$(kibibytes "$1")" -ge "$wanted" ]; do sleep 0.5; done
+}
+
+# options PATTERN: says the options of the last mount whose path matches, and of its file system.
+options() {
+    say options "$(awk -v at="$1" '$5 ~ at { last = $6 "," $NF } END { print last }' \
+        /proc/self/mountinfo)"
 }
 
 # group FILE: says which group owns it.

@@ -105,7 +105,8 @@ impl CaseContext {
         // A claim may have been given more than it asked for, and the snapshot is of all of it.
         let volume = self.waiter().watches.store::<PersistentVolumeClaim>().get(&source.at);
         let capacity = volume.map_or(Size(0), |claim| claim.capacity());
-        let source = Claim { size: source.size.max(capacity), ..source.clone() };
+        let source =
+            Claim { size: source.size.max(capacity), node: self.node_of(source), ..source.clone() };
         Ok(Snapshot { object, content, source })
     }
 

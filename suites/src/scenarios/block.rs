@@ -20,5 +20,5 @@ async fn run(case: &CaseContext) -> Result<String> {
     let claim = case.create(Claim { block: true, ..case.claim("device") }).await?;
     let data = case.write_and_unmount(&claim).await?;
     case.read(&claim, &data, "what the last pod wrote").await?;
-    Ok(case.showed("the device kept its data", "a block claim bound"))
+    Ok(case.showed("the device kept its data, for pods that ran as root", "a block claim bound"))
 }

@@ -24,8 +24,8 @@ async fn run(case: &CaseContext) -> Result<String> {
     // Some drivers clone only a volume that is not attached.
     case.detached(&volume).await?;
 
-    let size = volume.capacity();
-    let clone = Claim { source: Some(source.at.clone()), size, ..case.claim("clone") };
+    let (size, node) = (volume.capacity(), case.node_of(&source));
+    let clone = Claim { source: Some(source.at.clone()), size, node, ..case.claim("clone") };
     let clone = case.create(clone).await?;
     if case.mountable(&clone).await? {
         case.step("reading claim clone, and overwriting it");

@@ -7,7 +7,7 @@ use pvcheck_model::variant::Capability;
 use serde_json::json;
 
 use super::Scenario;
-use crate::context::CaseContext;
+use crate::context::{CaseContext, Data};
 use crate::need::{MOUNT, Need};
 use crate::scenarios::Body;
 
@@ -21,18 +21,22 @@ pub(super) const SCENARIO: Scenario = Scenario {
 
 async fn run(case: &CaseContext) -> Result<String> {
     let claim = case.create(case.claim("data")).await?;
-    let (data, holder) = case.hold(&claim).await?;
+    case.step("writing to claim data from a pod that stays");
+    let data = Data::random();
+    let mut holder = case.probe(&claim).put(&data).room().holding();
+    holder.watches_growth = true;
+    let holder = case.run(&holder).await?;
     let growth = case.grow(&claim, &*case.bound(&claim).await?).await?;
     // The kubelet looks at a pod's volumes when the pod changes, and otherwise once a minute.
     let touch = json!({"metadata": {"annotations": {"pvcheck.io/size": growth.to}}});
     case.client().patch::<Pod>(&holder.pod.reference(), touch).await?;
     case.grown(&claim, growth).await?;
+    growth.await_room(case, &holder).await?;
 
-    let mut reader = case.probe(&claim).get().room();
+    let mut reader = case.probe(&claim).get();
     reader.node = Some(holder.node().to_owned());
     case.cleanup.delete(&holder.pod.reference()).await?;
     let after = case.run(&reader).await?;
     data.check(&after, &claim, "what was written before it grew")?;
-    growth.check_room(case, &holder, &after)?;
     Ok(format!("grew from {} to {} while mounted", growth.from, growth.to))
 }

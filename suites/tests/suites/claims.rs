@@ -1,8 +1,10 @@
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::Method;
 use pvcheck_model::record::Status::{Error, Failed, Misconfigured, Passed, Skipped};
 use pvcheck_model::units::{Size, Span};
+use pvcheck_model::variant::Capability;
 use serde_json::{Value, json};
 
 use crate::server::State;
@@ -227,4 +229,30 @@ async fn a_later_claim_tells_a_quiet_provisioner_from_a_frozen_one() {
         }
     });
     assert_ended(&quiet.run("refused-claim").await, Skipped, "records no event");
+}
+
+#[tokio::test]
+async fn a_clone_is_placed_on_the_node_of_its_source() {
+    const PLACE: &str = "/metadata/annotations/volume.kubernetes.io~1selected-node";
+    let mut stage = provisioning(json!({}));
+    let placed = Arc::new(Mutex::new(Vec::new()));
+    let seen = placed.clone();
+    stage.server.control(move |_, method, plural, claim| {
+        if (method, plural) == (&Method::PATCH, CLAIMS) && claim["metadata"]["name"] == "clone" {
+            seen.lock().unwrap().extend(claim.pointer(PLACE).cloned());
+        }
+    });
+    // The source ends up on a node that pvcheck would not choose by itself.
+    stage.server.control(|state, method, plural, claim| {
+        if (method, plural) == (&Method::PATCH, CLAIMS) && claim["metadata"]["name"] == "source" {
+            let mut claim = state.all(CLAIMS).remove(0);
+            *claim.pointer_mut(PLACE).unwrap() = json!("far");
+            state.put(CLAIMS, claim);
+        }
+    });
+    stage.subject.classes =
+        vec![class("late", json!({"volumeBindingMode": "WaitForFirstConsumer"}))];
+    stage.subject.declared.insert(Capability::Clone, true);
+    assert_ended(&stage.run("clone").await, Passed, "the clone bound");
+    assert_eq!(*placed.lock().unwrap(), ["far"]);
 }
