@@ -1,14 +1,28 @@
 //! What to do about a finding of each kind.
 
-use pvcheck_model::finding::{Cause, Finding, Fix, Kind};
+use pvcheck_model::finding::{Blame, Cause, Finding, Fix, Kind};
 
 use crate::rbac::Rbac;
+use crate::text::families;
 
 /// Gives a finding its fix, unless it has one. A denial also gets its root cause from `rbac`.
 pub fn advise(finding: &mut Finding, rbac: &Rbac) {
     rbac.explain(finding);
     if finding.fix.is_none() {
         finding.fix = fix_for(finding);
+    }
+    finding.blame = finding.blame.or_else(|| blame_for(finding.kind));
+}
+
+fn blame_for(kind: Kind) -> Option<Blame> {
+    match kind {
+        Kind::Other => None,
+        Kind::CloudDenied => Some(Blame::Backend),
+        Kind::QuotaExceeded
+        | Kind::NoVolumePlugin
+        | Kind::MissingStorageClass
+        | Kind::ExpansionNotAllowed => Some(Blame::Claim),
+        _ => Some(families::first_of(kind).map_or(Blame::Chart, |family| family.blame)),
     }
 }
 
@@ -47,25 +61,10 @@ fn fix_for(finding: &Finding) -> Option<Fix> {
         }
         Kind::CrashLoop => "mend what the container's last output reports; its arguments and mounts are the usual cause".to_owned(),
         Kind::ImagePull => "correct the image's name or tag, or supply the image with `--load`".to_owned(),
-        Kind::MissingNodePrerequisite => "install the package or load the kernel module on every node".to_owned(),
-        Kind::MountRefused => "check the export's clients, its protocol version and the credentials".to_owned(),
-        Kind::BackendUnreachable => "check the route and the name of the server from the node".to_owned(),
-        Kind::VolumeInUse => "stop what holds the volume".to_owned(),
-        Kind::OperationTimeout => "read the driver's own log for the first call".to_owned(),
-        Kind::TopologyMismatch => "compare the nodes' labels with the volume's node affinity".to_owned(),
-        Kind::NoCapacity => "free or add space, or ask for less".to_owned(),
-        Kind::MissingSecret => "create the Secret, or correct the name".to_owned(),
-        Kind::BadHostPath => "set the chart's kubelet folder to the node's".to_owned(),
-        Kind::StuckDeleting => "let the finalizer's owner finish".to_owned(),
-        Kind::MissingSnapshotClass => "name a snapshot class".to_owned(),
-        Kind::UnsupportedRequest => "change the claim, since no retry helps".to_owned(),
-        Kind::VolumePermissions => "check `fsGroupPolicy`, the file system type and root squash".to_owned(),
-        Kind::ObjectConflict => "recreate or adopt the object".to_owned(),
-        Kind::DriverUnreachable => "read the driver's own log, and compare the socket paths".to_owned(),
         Kind::MissingSidecar => "run the sidecar beside the driver".to_owned(),
         Kind::DriverNameMismatch => "use the driver's own name everywhere".to_owned(),
         Kind::NoLeaderElection => "pass `--leader-election`, or run one replica".to_owned(),
-        Kind::FilesystemError => "find what holds the device, and take a snapshot before any repair".to_owned(),
+        kind => return Some(families::first_of(kind)?.fix(name)),
     };
     Some(Fix { summary, snippet })
 }

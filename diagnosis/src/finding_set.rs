@@ -62,6 +62,7 @@ pub(crate) fn same_cause(a: &Finding, b: &Finding) -> bool {
 fn family(finding: &Finding) -> String {
     let text = |field: &Option<String>| field.clone().unwrap_or_default();
     match finding.kind {
+        _ if finding.family.is_some() => text(&finding.family),
         Kind::RbacDenied => {
             [&finding.verb, &finding.resource, &finding.subresource].map(text).join(" ")
         }
@@ -84,6 +85,7 @@ fn agree(a: &Finding, b: &Finding) -> bool {
         a.is_none() || b.is_none() || a == b
     }
     match a.kind {
+        _ if a.family.is_some() => fits(&a.name, &b.name) && fits(&a.object, &b.object),
         Kind::RbacDenied => {
             let follows_claims = |finding: &Finding| {
                 matches!(finding.namespace, Some(Scope::Namespace(_)))
@@ -117,7 +119,9 @@ fn arn_type(finding: &Finding) -> Option<&str> {
 fn merge(kept: &mut Finding, mut other: Finding) {
     let detail = |finding: &Finding| {
         let texts = [&finding.user, &finding.group, &finding.resource, &finding.action];
-        texts.into_iter().flatten().count() + usize::from(finding.namespace.is_some())
+        let names =
+            [finding.namespace.is_some(), finding.family.is_some() && finding.name.is_some()];
+        texts.into_iter().flatten().count() + names.into_iter().filter(|&given| given).count()
     };
     let excerpts = std::mem::take(&mut other.evidence);
     if detail(&other) > detail(kept) {

@@ -45,7 +45,7 @@ fn after_authorization(record: &AuditRecord, said: &str) -> Option<Finding> {
         Kind::AdmissionDenied | Kind::QuotaExceeded | Kind::RbacEscalation => true,
         Kind::RbacDenied => record.decision.is_none(),
         Kind::Other => false,
-        _ => record.code == 403,
+        _ => record.code == 403 && finding.family.is_none(),
     });
     named.or_else(|| {
         let reason = if said.is_empty() { "the audit log gives no reason" } else { said };

@@ -13,6 +13,9 @@ use crate::finding::{Cause, Cloud, Finding, Kind};
 pub struct Expected {
     /// Its kind.
     pub kind: Kind,
+    /// Its family within the kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
     /// Its root cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
@@ -45,6 +48,7 @@ impl Expected {
         });
         Self {
             kind: finding.kind,
+            family: finding.family.clone(),
             verb: finding.verb.clone(),
             group: finding.group.clone(),
             resource,
@@ -61,6 +65,7 @@ impl Expected {
         }
         let found = Self::like(finding);
         self.kind == found.kind
+            && agrees(&self.family, &finding.family)
             && agrees(&self.cause, &finding.cause)
             && agrees(&self.verb, &found.verb)
             && agrees(&self.group, &found.group)
@@ -76,6 +81,7 @@ impl fmt::Display for Expected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let request = [&self.verb, &self.resource, &self.action].map(Option::as_deref);
         let details = [
+            self.family.clone(),
             Some(request.into_iter().flatten().collect::<Vec<_>>().join(" ")),
             self.group.as_ref().filter(|group| !group.is_empty()).map(|it| format!("group {it}")),
             self.cause.map(|cause| cause.to_string()),

@@ -17,6 +17,9 @@ pub struct Finding {
     pub kind: Kind,
     /// Whether it is certain. All that a cluster or a log has shown is.
     pub severity: Severity,
+    /// A stable code that tells apart the failures of one kind, such as `no-mount-helper`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<String>,
     /// The cause, in one line of prose.
     pub message: String,
     /// The user name that was refused.
@@ -57,6 +60,12 @@ pub struct Finding {
     /// What to change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<Fix>,
+    /// Whose fault such a failure usually is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blame: Option<Blame>,
+    /// The command that shows more, where the evidence stops short of the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
     /// The reason given in config, where this denial is allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed: Option<String>,
@@ -223,6 +232,31 @@ pub enum Cause {
     /// The class names an in-tree plugin whose work has moved to a CSI driver that is not
     /// installed.
     InTreeNeedsDriver,
+}
+
+/// The part of a storage setup that is at fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Blame {
+    /// What was installed: manifests, values and images.
+    Chart,
+    /// The machine that the pod runs on.
+    Node,
+    /// The storage server, or the cloud.
+    Backend,
+    /// What was asked for: the claim, its class or its pod.
+    Claim,
+}
+
+impl fmt::Display for Blame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Chart => "chart",
+            Self::Node => "node",
+            Self::Backend => "storage backend",
+            Self::Claim => "claim",
+        })
+    }
 }
 
 /// A cloud provider.

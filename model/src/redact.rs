@@ -106,7 +106,7 @@ redact_fields! {
     Repair: message, changes, diff, manifest, patch, policy;
     Verdict: message;
     Moment: text;
-    Finding: message, user, name, fix, evidence;
+    Finding: message, user, name, fix, next, evidence;
     Fix: summary, snippet;
     Excerpt: text;
 }

@@ -73,7 +73,11 @@ impl Observer {
     /// Takes a change that a watch saw.
     pub fn observe(self: &Arc<Self>, change: Change) {
         match change {
-            Change::Seen(AnyObject::Secret(secret)) => hide_secret(&secret),
+            Change::Seen(AnyObject::Secret(secret)) => {
+                hide_secret(&secret);
+                let name = secret.name().to_owned();
+                self.send(move |state| state.diagnosis.secret_exists(name));
+            }
             Change::Seen(AnyObject::Event(event)) => {
                 let observer = self.clone();
                 self.send(move |state| observer.take_event(state, (&*event).into()));

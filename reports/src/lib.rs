@@ -26,5 +26,5 @@ pub use merge::{MergeError, merge};
 pub use out_folder::OutFolder;
 pub use reporters::{Reporters, Screen};
 pub use run_json::read_run;
-pub use terminal::{Palette, findings_text};
+pub use terminal::{Palette, findings_text, unrecognised_text};
 pub use text::printable;

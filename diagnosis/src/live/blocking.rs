@@ -13,12 +13,13 @@ use super::callers::could_be_for_lock;
 use super::intake::is_unreachable_webhook;
 use super::pods::Trouble;
 use super::refusals::Attempt;
-use super::table::{FAILURES, FINAL_CODES, FINAL_KINDS, GRACE, RENEW_DEADLINE};
+use super::table::{FAILURES, FINAL_CODES, FINAL_KINDS, GRACE, HOOK_PATIENCE, RENEW_DEADLINE};
 use super::traces::Symptom;
 use super::waits::Context;
 use crate::finding_set::FindingSet;
 use crate::programs::{PROVISIONING, Program};
-use crate::rbac::request_of;
+use crate::rbac::{account_ref, request_of};
+use crate::text::families::explains;
 
 /// How many findings explain one wait.
 const EXPLANATIONS: usize = 5;
@@ -33,10 +34,10 @@ pub struct Blocker {
 }
 
 /// A blocker, with when it began and how long it gets to clear.
-struct Obstacle {
-    finding: Finding,
-    since: Timestamp,
-    patience: SignedDuration,
+pub(super) struct Obstacle {
+    pub finding: Finding,
+    pub since: Timestamp,
+    pub patience: SignedDuration,
 }
 
 impl Diagnosis {
@@ -84,7 +85,9 @@ impl Diagnosis {
         for finding in findings {
             distinct.add(finding);
         }
-        let distinct = distinct.into_findings().into_iter().take(EXPLANATIONS);
+        let all = distinct.into_findings();
+        let is_explained = |effect: &&Finding| all.iter().any(|cause| explains(cause, effect));
+        let distinct = all.iter().filter(|it| !is_explained(it)).take(EXPLANATIONS).cloned();
         let findings: Vec<_> = distinct.map(|finding| self.advised(finding)).collect();
         for finding in &findings {
             let is_owned = finding.user.as_ref().is_some_and(|user| self.owned.contains(user));
@@ -105,6 +108,8 @@ impl Diagnosis {
                 obstacles.push(Obstacle { finding, since: attempt.first, patience });
             }
         }
+        obstacles.extend(self.wiring_failures(context));
+        obstacles.extend(self.lasting_failures(context));
         for warning in self.warnings(context) {
             if let Some(patience) = self.warning_blocks(context, warning) {
                 obstacles.push(Obstacle {
@@ -116,7 +121,12 @@ impl Diagnosis {
         }
         let at_once = |finding| Obstacle { finding, since: context.wait.since, patience: GRACE };
         for trouble in self.troubles().filter(|trouble| self.trouble_blocks(context, trouble)) {
-            obstacles.extend(self.fatal_denial(&trouble).map(at_once));
+            obstacles.extend(self.fatal_words(&trouble).map(at_once));
+            obstacles.extend(self.hook_fails_since(&trouble).map(|since| Obstacle {
+                finding: trouble.finding.clone(),
+                since,
+                patience: HOOK_PATIENCE,
+            }));
             obstacles.extend(trouble.is_final.then_some(trouble.finding).map(at_once));
         }
         if PROVISIONING.contains(&context.wait.stage) {
@@ -215,8 +225,9 @@ impl Diagnosis {
         FAILURES.iter().find(|(reasons, stages)| {
             reasons.contains(&&*warning.reason) && stages.contains(&context.wait.stage)
         })?;
-        if finding.kind == Kind::Other {
-            let is_final = |code: &&str| finding.message.contains(&format!("code = {code} "));
+        if finding.kind == Kind::Other || finding.family.is_some() {
+            let said = &finding.evidence.first()?.text;
+            let is_final = |code: &&str| said.contains(&format!("code = {code} "));
             // The kubelet calls a node plugin that may not be up yet.
             return (context.wait.stage != Stage::Mount && FINAL_CODES.iter().any(is_final))
                 .then_some(GRACE);
@@ -233,7 +244,13 @@ impl Diagnosis {
             Kind::MissingStorageClass => self.objects.any(&StorageClass::named(&name)).is_some(),
             Kind::MissingServiceAccount => {
                 let namespace = finding.namespace.clone().and_then(Option::<String>::from);
-                self.rbac.has_account(&Account { namespace: namespace.unwrap_or_default(), name })
+                let account = Account { namespace: namespace.unwrap_or_default(), name };
+                // Helm makes the release's own accounts only after its first hooks have run.
+                match finding.object.as_ref().is_some_and(|it| self.hooks.contains(it)) {
+                    true => (self.objects.any(&account_ref(&account)))
+                        .is_some_and(|made| !made.uid().is_empty()),
+                    false => self.rbac.has_account(&account),
+                }
             }
             // A pod that is ending gives its share back.
             Kind::QuotaExceeded => self.owned_pods().any(|(pod, _)| {
@@ -269,16 +286,18 @@ impl Diagnosis {
                 .is_some_and(does_the_work)
     }
 
-    /// The denial with which a container's output ended, which is why it exited.
-    fn fatal_denial(&self, trouble: &Trouble) -> Option<Finding> {
+    /// The denial, or the lack on the node, with which a container's output ended, and which is why
+    /// it exited.
+    fn fatal_words(&self, trouble: &Trouble) -> Option<Finding> {
         let trace = self.traces.get(&trouble.pod.reference()).filter(|_| trouble.exits > 0)?;
         let last = trace.output.get(trouble.container)?.back()?.time;
         let symptom = trace
             .logged
             .iter()
             .find(|symptom| symptom.reason == trouble.container && Some(symptom.last) == last)?;
-        (symptom.finding.kind == Kind::RbacDenied && !self.may_clear(&symptom.finding))
-            .then(|| symptom.finding.clone())
+        let is_fatal =
+            matches!(symptom.finding.kind, Kind::RbacDenied | Kind::MissingNodePrerequisite);
+        (is_fatal && !self.may_clear(&symptom.finding)).then(|| symptom.finding.clone())
     }
 
     /// The warnings about the wait's objects, the awaited one's first.

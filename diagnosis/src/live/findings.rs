@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pvcheck_model::evidence::Permission;
 use pvcheck_model::finding::{Cause, Finding, Kind};
+use pvcheck_model::object::Object;
 
 use super::Diagnosis;
 use super::callers::could_be_for_lock;
 use super::intake::FAILED_CREATE;
 use super::refusals::{Attempt, Refusal};
+use super::table::PATIENCE;
 use crate::advice::advise;
 use crate::finding_set::{FindingSet, same_cause};
 use crate::rbac::Remedy;
 use crate::refusal::allowance;
+use crate::text;
 
 /// What a user's refusals share when they have one cause.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +66,13 @@ impl Diagnosis {
     /// Whether `no-forbidden` is bound to fail, since a refusal stands that no retry can get past.
     pub fn is_refused(&self) -> bool {
         let is_final = |(refusal, attempt): (&Refusal, &Attempt)| {
-            attempt.after_install && allowance(&self.allow, &refusal.finding).is_none()
+            // The roles get a moment after the install, since an operator may grant its own.
+            let stands = !attempt.got_past
+                && self
+                    .install_finished
+                    .is_some_and(|it| self.latest.duration_since(it) >= PATIENCE)
+                && !self.rbac.allows(&attempt.request);
+            (attempt.after_install || stands) && allowance(&self.allow, &refusal.finding).is_none()
         };
         let is_counted = |finding| allowance(&self.allow, finding).is_none();
         !self.upgrade.is_ahead
@@ -84,6 +93,21 @@ impl Diagnosis {
             _ => certain.iter().any(|certain| same_cause(certain, finding)),
         };
         self.others().filter(is_certain).collect()
+    }
+
+    /// The findings in the words with which an install failed, with the objects that they name.
+    pub fn of_failed_install(&self, words: &str, objects: &[Object]) -> Vec<Finding> {
+        let located = |mut finding: Finding| {
+            let named = objects.iter().filter(|it| Some(it.name()) == finding.name.as_deref());
+            // A chart gives objects of many kinds one name.
+            let object = named.max_by_key(|it| words.contains(it.kind()).then(|| it.kind().len()));
+            if let Some(object) = object.filter(|_| finding.kind == Kind::ObjectConflict) {
+                finding.object = Some(object.reference());
+                finding.source = Some(object.source.clone());
+            }
+            self.advised(finding)
+        };
+        text::findings_in(words).into_iter().map(located).collect()
     }
 
     /// The findings that have appeared since the last call.

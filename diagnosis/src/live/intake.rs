@@ -87,6 +87,13 @@ impl Diagnosis {
             self.changed |= self.exits.print(&line.pod, &line.container, &excerpt);
             self.traces.touch(&line.pod).print(&line.container, excerpt.clone());
         }
+        if text::shows_a_connection(&line.text) {
+            let trace = self.traces.touch(&line.pod);
+            trace.connected.insert(line.container.clone());
+            trace.logged.retain(|symptom| {
+                symptom.reason != line.container || symptom.finding.kind != Kind::DriverUnreachable
+            });
+        }
         let mut findings = text::findings_in(&line.text);
         if findings.is_empty() {
             findings.extend(text::failure_in(&line.text));
@@ -183,6 +190,8 @@ impl Diagnosis {
             if reason == FAILED_CREATE {
                 self.point_at_workload(&mut finding, id);
                 self.changed = true;
+            } else if finding.family.is_some() {
+                self.locate(&mut finding, id);
             }
             if !self.expected_refusals.contains(id) || finding.kind == Kind::RbacDenied {
                 let is_kubernetes = reason == FAILED_CREATE;
@@ -212,6 +221,7 @@ impl Diagnosis {
             // The audit log has these too, and knows whose they are and whether they healed.
             Kind::AdmissionDenied | Kind::QuotaExceeded | Kind::RbacEscalation
                 if !self.has_audit_log
+                    && finding.family.is_none()
                     && !author.is_kubernetes
                     && !is_unreachable_webhook(finding) =>
             {

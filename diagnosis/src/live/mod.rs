@@ -5,6 +5,7 @@ mod callers;
 mod exits;
 mod findings;
 mod intake;
+mod lasting;
 mod objects;
 mod permissions;
 mod pods;
@@ -15,8 +16,9 @@ mod table;
 mod traces;
 mod upgrade;
 mod waits;
+mod wiring;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -46,6 +48,10 @@ pub struct Diagnosis {
     owned: BTreeSet<String>,
     /// The variant's Helm hooks.
     hooks: BTreeSet<ObjectRef>,
+    /// When a Secret of each name was last made or changed.
+    secrets: BTreeMap<String, Timestamp>,
+    /// Whether the variant has an object from which somebody else's controller makes a Secret.
+    issues_secrets: bool,
     callers: callers::Callers,
     refusals: refusals::Refusals,
     /// The latest 401s from addresses that no pod was known to have.
@@ -87,6 +93,9 @@ impl Diagnosis {
             self.rbac.install(object);
             placed(object).typed().into_iter().for_each(|object| self.keep(object, true));
             self.owned.extend(account_of(object).map(|account| account.to_string()));
+            let kind = object.kind();
+            self.issues_secrets |=
+                kind == "Certificate" || kind.contains("Secret") && kind != "Secret";
             self.hooks.extend(object.is_hook().then(|| identity(object)));
         }
         self.install_finished = None;

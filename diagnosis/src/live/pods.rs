@@ -1,5 +1,6 @@
 //! Containers that keep exiting, and images that will not pull.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use pvcheck_model::finding::{Excerpt, Finding, Kind, Scope};
 use pvcheck_model::k8s::prelude::*;
@@ -111,7 +112,14 @@ impl Diagnosis {
         let mut evidence: Vec<_> = output.into_iter().flatten().cloned().collect();
         // A program that could not be started has no output, and the runtime says why.
         let runtime = exit.message.as_deref().map(one_line);
-        let last = match (runtime, evidence.last()) {
+        // A stack or a usage text follows the words that matter.
+        let logged = self.traces.get(&id).into_iter().flat_map(|trace| &trace.logged);
+        let dying = logged
+            .filter(|it| it.reason == container && it.finding.kind == Kind::CrashLoop)
+            .max_by_key(|symptom| symptom.last)
+            .map(|symptom| &symptom.finding);
+        let fix = dying.and_then(|finding| finding.fix.clone());
+        let last = match (runtime.or(dying.map(|it| it.message.clone())), evidence.last()) {
             (Some(said), _) => format!(": {said}"),
             (None, Some(line)) => format!("; its last output: {}", line.text),
             (None, None) => ", with no output".to_owned(),
@@ -133,7 +141,7 @@ impl Diagnosis {
             format!("container {container} of {} {what} ({how}){last}", self.workload_of(&id));
         let name = Some(container.to_owned());
         Some((
-            Finding { kind: Kind::CrashLoop, message, name, evidence, ..Finding::default() },
+            Finding { kind: Kind::CrashLoop, message, name, fix, evidence, ..Finding::default() },
             exits,
         ))
     }
@@ -164,6 +172,34 @@ impl Diagnosis {
             ..Finding::default()
         };
         (finding, is_final)
+    }
+
+    /// Since when a hook that has failed more than once has had nothing left to wait for, since
+    /// every other pod of the variant is up.
+    pub(super) fn hook_fails_since(&self, trouble: &Trouble) -> Option<Timestamp> {
+        let hook = self.workload_of(&trouble.pod.reference());
+        if trouble.exits == 0 || !self.hooks.contains(&hook) {
+            return None;
+        }
+        let pods = self.owned_pods().map(|(pod, _)| pod).filter(|pod| !pod.uid().is_empty());
+        let (own, others): (Vec<_>, Vec<_>) =
+            pods.partition(|pod| belongs_to(&pod.reference(), &hook));
+        let exits: u64 = own.iter().flat_map(|pod| self.troubles_of(pod)).map(|it| it.exits).sum();
+        let is_trying =
+            |pod: &&Pod| pod.phase() == "Succeeded" || self.troubles_of(pod).next().is_none();
+        let is_up = |pod: &&Pod| pod.is_ready() || pod.has_ended();
+        if exits < 2 || own.iter().any(is_trying) || !others.iter().all(is_up) {
+            return None;
+        }
+        let started =
+            own.iter().filter_map(|pod| pod.metadata.creation_timestamp.as_ref()).min()?;
+        let ready =
+            others.iter().filter_map(|pod| pod.condition("Ready")?.last_transition_time.as_ref());
+        let ready = ready.max().map(|time| time.0);
+        // The last try must have come after the last of them was up.
+        let tries = own.iter().flat_map(|pod| self.troubles_of(pod));
+        let last_try = tries.filter_map(|it| it.finding.evidence.last()?.time).max();
+        (last_try > ready).then_some(ready.map_or(started.0, |ready| ready.max(started.0)))
     }
 
     /// Remembers why a pull failed, which the pod's status says only for a moment.

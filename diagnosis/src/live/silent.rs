@@ -1,8 +1,11 @@
 //! Failures that print nothing, or only a Normal event.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use pvcheck_model::finding::{Cause, Excerpt, Finding, Kind};
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode};
+use pvcheck_model::finding::{Cause, Excerpt, Finding, Fix, Kind};
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::k8s::{AnyObject, VolumeSnapshot};
 use pvcheck_model::wait::Stage;
@@ -13,7 +16,7 @@ use super::table::PATIENCE;
 use super::waits::{Context, runs};
 use crate::live::objects::{class_of, driver_of};
 use crate::live::waits::containers;
-use crate::programs::{LOCAL_PATH_NAME, PROVISIONING, Program, mentions};
+use crate::programs::{CommandLine, LOCAL_PATH_NAME, PROVISIONING, Program, mentions};
 
 impl Diagnosis {
     /// A silent failure that the audit log proves: nothing that could do the work is there.
@@ -87,12 +90,20 @@ impl Diagnosis {
             ),
             false => format!("nothing serves the provisioner name {driver} of class {name}"),
         };
+        let installed = Vec::from_iter(self.installed_provisioners()).join(" or ");
+        let is_misnamed = !is_in_tree && !installed.is_empty() && !self.is_installed(driver);
+        let message = match is_misnamed {
+            true => format!("{message}; the driver that is installed is {installed}"),
+            false => message,
+        };
+        let summary = format!("set the class's `provisioner` to {installed}");
         let object = class.reference();
         let seen = format!("handed to {driver}, and no provisioner has taken it up");
         Some(Finding {
             kind: Kind::NoProvisioner,
             message,
             name: Some(driver.to_owned()),
+            fix: is_misnamed.then_some(Fix { summary, snippet: None }),
             cause: is_in_tree.then_some(Cause::InTreeNeedsDriver),
             source: self.rbac.source(&object),
             object: Some(object),
@@ -117,7 +128,9 @@ impl Diagnosis {
                 return runs(workload, Program::Provisioner) && mentions(workload, driver);
             };
             let is_named_otherwise = containers(workload).any(|spec| match Program::of(spec) {
-                Some(Program::CsiProvisioner) => has_other_lock(&user),
+                Some(Program::CsiProvisioner) => {
+                    has_other_lock(&user) || self.drivers_have_other_names(driver)
+                }
                 // It may be given its name through a ConfigMap, where we cannot see it.
                 Some(Program::LocalPath) => {
                     let indirect =
@@ -142,6 +155,37 @@ impl Diagnosis {
                 && !is_named_otherwise
         };
         self.objects.workloads().any(workload_could) || self.callers.iter().any(stranger_could)
+    }
+
+    /// The names under which node plugins have registered.
+    pub(super) fn registered_drivers(&self) -> impl Iterator<Item = &str> {
+        self.objects.all::<CSINode>().flat_map(|node| &node.spec.drivers).map(|it| &*it.name)
+    }
+
+    /// The names that are known to be served. A CSIDriver object may be as misnamed as a class.
+    fn installed_provisioners(&self) -> BTreeSet<String> {
+        let containers = self.owned_pods().flat_map(|(pod, _)| pod.containers());
+        let configured = containers.filter_map(|spec| {
+            let line = CommandLine::of(spec);
+            let given = line.value("provisioner-name").or(line.variable("PROVISIONER_NAME"));
+            let default = (Program::of(spec)? == Program::LocalPath).then_some(LOCAL_PATH_NAME);
+            given.or(default).filter(|name| line.is_settled(name)).map(str::to_owned)
+        });
+        let seen = self.registered_drivers().map(str::to_owned).chain(self.served.iter().cloned());
+        configured.chain(seen).collect()
+    }
+
+    fn is_installed(&self, driver: &str) -> bool {
+        self.installed_provisioners().contains(driver)
+    }
+
+    /// Whether each of the variant's csi-provisioners is accounted for by a driver of another name.
+    fn drivers_have_other_names(&self, driver: &str) -> bool {
+        let registered: BTreeSet<_> = self.registered_drivers().collect();
+        let own = self.rbac.own_workloads().filter_map(|id| self.objects.any(id));
+        let sidecars = own.filter(|workload| runs(workload, Program::CsiProvisioner)).count();
+        let declared = self.objects.all::<CSIDriver>().count();
+        !registered.contains(driver) && registered.len() >= sidecars.max(declared).max(1)
     }
 
     fn observation(&self, origin: String, text: &str) -> Excerpt {

@@ -12,6 +12,7 @@ use super::table::FAILURES;
 use super::traces::Symptom;
 use super::waits::Context;
 use crate::refusal::allowance;
+use crate::text::families::is_symptom;
 
 impl Diagnosis {
     /// What might explain a wait that nothing is known to block, the likeliest first.
@@ -28,7 +29,7 @@ impl Diagnosis {
         let (named, unnamed): (Vec<_>, Vec<_>) = (self.warnings(context).into_iter())
             .filter(|warning| !self.is_passing(context, warning))
             .map(|warning| warning.finding.clone())
-            .partition(|finding| finding.kind != Kind::Other);
+            .partition(|finding| finding.kind != Kind::Other && !is_symptom(finding));
         findings.extend(named);
         // A program that was refused something may be stuck in a way that the table does not know.
         let (telling, idle): (Vec<_>, Vec<_>) = (self.attempts())
@@ -92,6 +93,7 @@ impl Diagnosis {
             _ if is_about_another_step => {
                 !matches!(context.wait.stage, Stage::Install | Stage::Other)
             }
+            _ if matches!(finding.family.text(), "claim-not-bound" | "binding-timeout") => true,
             Kind::Other => ["the object has been modified", "unbound immediate", "binding volumes"]
                 .iter()
                 .any(|harmless| finding.message.contains(harmless)),

@@ -14,6 +14,8 @@ pub(super) const GRACE: SignedDuration = SignedDuration::from_secs(1);
 pub(super) const PATIENCE: SignedDuration = SignedDuration::from_secs(3);
 /// How long a leader that cannot renew its lock goes on working.
 pub(super) const RENEW_DEADLINE: SignedDuration = SignedDuration::from_secs(10);
+/// How long a Helm hook may go on failing once there is nothing left that it could wait for.
+pub(super) const HOOK_PATIENCE: SignedDuration = SignedDuration::from_secs(12);
 /// How often a container must fail to be in a crash loop that will not heal.
 pub(super) const FATAL_EXITS: u64 = 3;
 /// The gRPC codes that, by the CSI specification, no retry can get past.
@@ -36,6 +38,12 @@ pub(super) const FAILURES: &[(&[&str], &[Stage])] = &[
     ),
     (&["SnapshotDeleteError", "SnapshotContentObjectDeleteError"], &[DeleteSnapshot]),
 ];
+
+/// The reason with which the scheduler reports that no node fits a pod.
+pub(super) const UNSCHEDULED: &str = "FailedScheduling";
+/// The reasons of the warnings that keep a pod from starting.
+pub(super) const POD_FAILURES: [&str; 5] =
+    [UNSCHEDULED, "FailedAttachVolume", "FailedMount", "FailedMapVolume", "Failed"];
 
 /// The causes that make such a warning final, and how long each gets to clear.
 pub(super) const FINAL_KINDS: &[(Kind, SignedDuration)] = &[

@@ -1,7 +1,7 @@
 //! What events and logs have lately said about each object. Much of it heals, so none of it is a
 //! finding until it explains a wait.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 use pvcheck_model::finding::{Excerpt, Finding};
@@ -32,6 +32,8 @@ pub(super) struct Trace {
     pub logged: Vec<Symptom>,
     /// The last lines of each container.
     pub output: BTreeMap<String, VecDeque<Excerpt>>,
+    /// The sidecars that have reached their driver.
+    pub connected: BTreeSet<String>,
     /// Whether a provisioner has said that it is working on this claim.
     pub taken_up: bool,
     touched: u64,

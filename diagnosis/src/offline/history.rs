@@ -1,22 +1,38 @@
 //! Holds back the failures that later events may show to have healed.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use pvcheck_model::finding::{Excerpt, Finding, Kind};
 
-use crate::text::paste::{Progress, Said, Sighting};
+use crate::text::families;
+use crate::text::paste::{Age, Progress, Said, Sighting, Step, Subject, excerpt};
 
 /// A healthy provisioner has taken a claim up well within this time.
 const PATIENCE_SECONDS: u64 = 20;
-/// The controller manager logs its wait every 15 s, and a few times at first.
-const PATIENCE_REPEATS: u32 = 5;
+/// A log gives no ages, so there a passing state must be repeated this often. The controller
+/// manager logs its wait every 15 s, and a sidecar doubles its pause from 1 s.
+const WAITING_REPEATS: u32 = 5;
+const RETRY_REPEATS: u32 = 9;
 const REMEMBERED: usize = 256;
 
-struct Held {
-    finding: Finding,
-    subject: Option<String>,
+/// A failure that nothing has shown to have healed.
+pub(super) struct Held {
+    finding: Rc<Finding>,
+    step: Option<Step>,
+    pub(super) subject: Option<Subject>,
+    age: Age,
+    line: u64,
+    words: String,
     /// How many more times it must be seen before it counts.
     doubt: u32,
+}
+
+/// Steps that have passed.
+struct Passed {
+    steps: &'static [Step],
+    subject: Option<Subject>,
+    age: Age,
 }
 
 /// The story of one section of a paste.
@@ -24,106 +40,102 @@ struct Held {
 pub(super) struct History {
     section: u64,
     held: VecDeque<Held>,
-    /// The claims that a provisioner acted on.
-    served: VecDeque<Option<String>>,
+    passed: VecDeque<Passed>,
     /// Whether the section describes a bound claim.
     is_bound: bool,
 }
 
-fn may_be_same(one: &Option<String>, other: &Option<String>) -> bool {
-    one.is_none() || other.is_none() || one == other
+impl Passed {
+    /// Whether it heals the failure. Lists of events are not always in order, so their ages count
+    /// for more than which came first in the text.
+    fn heals(&self, failure: &Held, is_later: bool) -> bool {
+        let Some(step) = failure.step.filter(|step| self.steps.contains(step)) else {
+            return false;
+        };
+        let is_newer = match self.age.last.zip(failure.age.last) {
+            _ if matches!(step, Step::TakeUp | Step::TakeUpResize) => true,
+            Some((passed, failed)) if passed != failed => passed < failed,
+            _ => is_later,
+        };
+        is_newer && self.subject.as_ref().zip(failure.subject.as_ref()).is_none_or(|(a, b)| a == b)
+    }
 }
 
-/// A refusal stays a finding even when the claim binds.
-fn may_heal(finding: &Finding) -> bool {
-    use Kind::*;
-    finding.user.is_none()
-        && matches!(
-            finding.kind,
-            Other | MissingStorageClass | DriverNotRegistered | MissingServiceAccount | ImagePull
-        )
-}
-
-/// Whether the failure is one that a bound claim has got past.
-fn precedes_binding(finding: &Finding) -> bool {
-    finding.kind == Kind::MissingStorageClass
-        || finding.kind == Kind::Other
-            && finding.message.replace(' ', "").contains("provisionvolume")
+/// How many more sightings a failure needs, or nothing if it is too young to count.
+fn doubt(finding: &Finding, age: Age, logged: bool) -> Option<u32> {
+    let family = families::of(finding);
+    let least_age = match finding.kind {
+        Kind::NoProvisioner => Some(PATIENCE_SECONDS),
+        _ => family.and_then(|family| family.age),
+    };
+    let (least, seen, repeats) = match (least_age, family.and_then(|family| family.span)) {
+        (Some(least), _) => (least, age.span.or(age.last), WAITING_REPEATS),
+        (_, Some(least)) => (least, age.span.or(age.last.map(|_| 0)), RETRY_REPEATS),
+        _ => return Some(0),
+    };
+    seen.is_none_or(|seen| seen >= least).then_some(if logged { repeats - 1 } else { 0 })
 }
 
 impl History {
-    /// Takes one sighting, and gives the findings that are now settled.
-    pub(super) fn add(&mut self, sighting: Sighting, file: &str) -> Vec<Finding> {
-        let Sighting { said, line, excerpt, subject, logged, section } = sighting;
+    /// Takes one sighting, and gives the failures that are now settled.
+    pub(super) fn add(&mut self, sighting: Sighting) -> Vec<Held> {
+        let Sighting { said, line, words, subject, age, logged, section } = sighting;
         let mut settled = if section == self.section { Vec::new() } else { self.end() };
         self.section = section;
-        let evidence =
-            vec![Excerpt { origin: format!("{file}:{line}"), time: None, text: excerpt }];
         match said {
-            Said::Finding(finding) if self.is_bound && !logged && precedes_binding(&finding) => {}
-            Said::Finding(finding) if may_heal(&finding) => {
-                self.hold(Finding { evidence, ..*finding }, subject, 0)
-            }
-            Said::Finding(finding) => settled.push(Finding { evidence, ..*finding }),
-            Said::Progress(Progress::Waiting { provisioner, seconds }) => {
-                let is_served = self.served.iter().any(|served| may_be_same(served, &subject));
-                if !is_served && seconds.is_none_or(|seconds| seconds >= PATIENCE_SECONDS) {
-                    let finding = Finding {
-                        kind: Kind::NoProvisioner,
-                        message: format!(
-                            "the claim waits for provisioner {provisioner}, and nothing has taken it up"
-                        ),
-                        name: Some(provisioner),
-                        evidence,
-                        ..Finding::default()
-                    };
-                    self.hold(finding, subject, if logged { PATIENCE_REPEATS - 1 } else { 0 });
+            Said::Failure(_, Some(Step::Provision)) if self.is_bound && !logged => {}
+            Said::Failure(finding, step) => {
+                if let Some(doubt) = doubt(&finding, age, logged) {
+                    self.hold(Held { finding, step, subject, age, line, words, doubt });
                 }
             }
-            Said::Progress(Progress::TakenUp) => self.heal(&[Kind::NoProvisioner], subject),
             Said::Progress(Progress::Bound) => {
                 self.is_bound = true;
-                self.heal(&[Kind::NoProvisioner], subject);
+                self.pass(Passed { steps: &[Step::TakeUp], subject, age });
             }
             Said::Progress(Progress::Pulled(image)) => self.held.retain(|held| {
-                held.finding.kind != Kind::ImagePull || held.finding.name.as_ref() != Some(&image)
+                held.step != Some(Step::Pull) || held.finding.name.as_ref() != Some(&image)
             }),
-            Said::Progress(Progress::Done(kinds)) => self.heal(kinds, subject),
+            Said::Progress(Progress::Done(steps)) => self.pass(Passed { steps, subject, age }),
+            Said::Unknown(_) => {}
         }
         if self.held.len() > REMEMBERED {
-            settled.extend(self.held.pop_front().and_then(Held::settle));
+            settled.extend(self.held.pop_front().filter(|held| held.doubt == 0));
         }
         settled
     }
 
-    pub(super) fn end(&mut self) -> Vec<Finding> {
-        self.served.clear();
+    pub(super) fn end(&mut self) -> Vec<Held> {
+        self.passed.clear();
         self.is_bound = false;
-        self.held.drain(..).filter_map(Held::settle).collect()
+        self.held.drain(..).filter(|held| held.doubt == 0).collect()
     }
 
-    fn hold(&mut self, finding: Finding, subject: Option<String>, doubt: u32) {
-        let same =
-            |held: &&mut Held| held.subject == subject && held.finding.message == finding.message;
-        match self.held.iter_mut().find(same) {
-            Some(held) => held.doubt = held.doubt.saturating_sub(1).min(doubt),
-            None => self.held.push_back(Held { finding, subject, doubt }),
+    fn hold(&mut self, new: Held) {
+        let same = |held: &&mut Held| {
+            held.subject == new.subject
+                && (Rc::ptr_eq(&held.finding, &new.finding) || held.finding == new.finding)
+        };
+        if let Some(held) = self.held.iter_mut().rev().find(same) {
+            held.doubt = held.doubt.saturating_sub(1).min(new.doubt);
+            held.age = new.age;
+        } else if !self.passed.iter().any(|passed| passed.heals(&new, false)) {
+            self.held.push_back(new);
         }
     }
 
-    fn heal(&mut self, kinds: &[Kind], subject: Option<String>) {
-        self.held.retain(|held| {
-            !(kinds.contains(&held.finding.kind) && may_be_same(&held.subject, &subject))
-        });
-        if kinds.contains(&Kind::NoProvisioner) {
-            self.served.push_front(subject);
-            self.served.truncate(REMEMBERED);
-        }
+    fn pass(&mut self, passed: Passed) {
+        self.held.retain(|held| !passed.heals(held, true));
+        self.passed.push_front(passed);
+        self.passed.truncate(REMEMBERED);
     }
 }
 
 impl Held {
-    fn settle(self) -> Option<Finding> {
-        (self.doubt == 0).then_some(self.finding)
+    /// The finding, with its line of `file` as evidence.
+    pub(super) fn finding(&self, file: &str) -> Finding {
+        let origin = format!("{file}:{}", self.line);
+        let evidence = vec![Excerpt { origin, time: None, text: excerpt(&self.words) }];
+        Finding { evidence, ..Finding::clone(&self.finding) }
     }
 }

@@ -2,6 +2,7 @@
 
 mod history;
 mod lines;
+mod ranking;
 mod records;
 
 use std::collections::{HashMap, HashSet};
@@ -9,25 +10,31 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 
 use pvcheck_model::evidence::{AuditRecord, Decision, Request};
-use pvcheck_model::finding::{Finding, Kind};
+use pvcheck_model::finding::{Excerpt, Finding, Kind};
 use pvcheck_model::object::{Account, Object};
 
-use self::history::History;
+use self::history::{Held, History};
+use self::ranking::Subjects;
 use self::records::Indented;
 use crate::advice::advise;
 use crate::finding_set::FindingSet;
 use crate::rbac::Rbac;
 use crate::refusal;
 use crate::text::note_missing_role;
-use crate::text::paste::{Paste, strip_prefix};
+use crate::text::paste::{Level, Paste, Said, excerpt, strip_prefix};
 
 /// How many distinct refusals are remembered, so that their repeats cost nothing.
 const REMEMBERED: usize = 100_000;
+/// How many errors that were not recognised are shown.
+const UNRECOGNISED: usize = 5;
 
 /// Gathers the findings of any number of inputs, in memory that does not grow with them.
 #[derive(Default)]
 pub struct Offline {
     findings: FindingSet,
+    subjects: Subjects,
+    /// The likeliest of the errors that were not recognised.
+    unrecognised: Vec<(Level, Excerpt)>,
     /// The place of each input among the others.
     order: HashMap<String, usize>,
     seen: HashSet<u64>,
@@ -67,7 +74,13 @@ impl Offline {
         accounts.next().map(|account| account.namespace)
     }
 
-    /// One finding for each cause, in order of first appearance. `manifests` settle root causes.
+    /// The warnings and errors that are neither findings nor known to be harmless, the likeliest
+    /// first.
+    pub fn unrecognised(&self) -> Vec<Excerpt> {
+        self.unrecognised.iter().map(|(_, excerpt)| excerpt.clone()).collect()
+    }
+
+    /// One finding for each cause, with what blocks first. `manifests` settle root causes.
     pub fn findings(self, manifests: &[Object]) -> Vec<Finding> {
         let mut findings = self.findings.into_findings();
         findings.sort_by_cached_key(|finding| {
@@ -77,6 +90,7 @@ impl Offline {
             });
             places.min()
         });
+        let mut findings = ranking::rank(findings, &self.subjects);
         let mut installs = HashMap::new();
         for finding in &mut findings {
             // Objects that name no namespace were most likely applied to the refused account's.
@@ -119,7 +133,18 @@ impl Offline {
         }
     }
 
-    fn add(&mut self, finding: Finding) {
+    fn add_unrecognised(&mut self, level: Level, origin: String, words: &str) {
+        let place = self.unrecognised.partition_point(|(known, _)| *known <= level);
+        if place < UNRECOGNISED {
+            let excerpt = Excerpt { origin, time: None, text: excerpt(words) };
+            self.unrecognised.insert(place, (level, excerpt));
+            self.unrecognised.truncate(UNRECOGNISED);
+        }
+    }
+
+    fn add(&mut self, held: Held, file: &str) {
+        let finding = held.finding(file);
+        self.subjects.note(&finding, held.subject);
         // One failure recurs with another volume's name or request ID in it.
         let shape = || {
             finding
@@ -176,7 +201,11 @@ impl Reading<'_> {
         if records::mentions_one(line) && self.audit(number, line) {
             return;
         }
-        self.paste.line(number, &String::from_utf8_lossy(line));
+        // Checking is several times faster than the lossy conversion, which few lines need.
+        match str::from_utf8(line) {
+            Ok(line) => self.paste.line(number, line),
+            Err(_) => self.paste.line(number, &String::from_utf8_lossy(line)),
+        }
         self.settle();
     }
 
@@ -203,8 +232,12 @@ impl Reading<'_> {
 
     fn settle(&mut self) {
         for sighting in self.paste.take() {
-            for finding in self.history.add(sighting, self.file) {
-                self.offline.add(finding);
+            if let Said::Unknown(level) = sighting.said {
+                let origin = format!("{}:{}", self.file, sighting.line);
+                self.offline.add_unrecognised(level, origin, &sighting.words);
+            }
+            for held in self.history.add(sighting) {
+                self.offline.add(held, self.file);
             }
         }
     }
@@ -213,8 +246,8 @@ impl Reading<'_> {
         self.end_indented();
         self.paste.end_entry();
         self.settle();
-        for finding in self.history.end() {
-            self.offline.add(finding);
+        for held in self.history.end() {
+            self.offline.add(held, self.file);
         }
     }
 }

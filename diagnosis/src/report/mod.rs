@@ -2,6 +2,7 @@
 
 mod flat;
 mod objects;
+mod signature;
 
 use std::sync::LazyLock;
 
@@ -10,6 +11,7 @@ use pvcheck_model::input::InputError;
 use pvcheck_model::object::Object;
 use regex::bytes::Regex;
 
+pub use self::signature::signature;
 use crate::offline::Offline;
 use crate::text::paste::ascii_regex;
 

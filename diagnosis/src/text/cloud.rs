@@ -6,8 +6,9 @@ use pvcheck_model::finding::{Cloud, Finding, Fix, Kind};
 use regex::bytes::Regex;
 
 use super::Hit;
-use super::message::{Match, Message, Pattern, shorten};
+use super::message::{Match, Message, Pattern};
 use super::prose::ascii_regex;
+use super::quote::shorten;
 use crate::iam;
 
 /// How far apart the parts of one cloud error lie, in characters.
@@ -63,7 +64,7 @@ static AWS_OPERATION: Pattern = Pattern::new(
 );
 static AWS_QUOTA: Pattern = Pattern::new(
     "exceeded",
-    r#"(?<code> (?: volume | snapshot | attachment | resource | filesystem | accesspoint | service ) limitexceeded
+    r#"(?<code> (?: volume | snapshot | resource | filesystem | accesspoint | service ) limitexceeded
               | maxiopslimitexceeded | servicequotaexceeded (?:exception)? ) [:)]"#,
 );
 
@@ -150,7 +151,9 @@ pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {
         for code in message.all(pattern) {
             let throttled =
                 cloud == Cloud::Gcp && message.after(&GCP_RATE, code.end(), REACH).is_some();
-            if throttled || is_near(&found, cloud, code.start()) {
+            // Java has an exception of the same name, for a file that may not be opened.
+            let is_java = message.tight(0..code.start()).ends_with("nio.file.");
+            if throttled || is_java || is_near(&found, cloud, code.start()) {
                 continue;
             }
             let mut hit = denial(code.start(), cloud, None, aws_operation(message, &code), None);

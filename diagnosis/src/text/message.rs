@@ -3,24 +3,30 @@
 //! Grammars are matched against the *tight* form: lower case, no white space, and `"` for every
 //! kind of quote. A line may then break anywhere, even inside a word, and still match.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
-use super::escapes;
+use super::{escapes, quote};
 
 /// A regular expression over the tight form. Spaces in it are only there for the reader.
 pub(super) struct Pattern {
     /// Text that every match holds. Most messages lack it, so most patterns are never compiled.
     cue: &'static str,
-    source: &'static str,
+    source: Cow<'static, str>,
     compiled: OnceLock<Regex>,
 }
 
 impl Pattern {
     pub(super) const fn new(cue: &'static str, source: &'static str) -> Self {
-        Self { cue, source, compiled: OnceLock::new() }
+        Self { cue, source: Cow::Borrowed(source), compiled: OnceLock::new() }
+    }
+
+    /// A pattern whose caller looks for its cues.
+    pub(super) fn without_cue(source: String) -> Self {
+        Self { cue: "", source: source.into(), compiled: OnceLock::new() }
     }
 
     fn regex(&self) -> &Regex {
@@ -152,21 +158,22 @@ impl Message {
         (!word.is_empty()).then(|| word.to_owned())
     }
 
-    /// One line of prose for a reader, from `at` on.
+    /// One line of prose for a reader, from `at` to the end of its message.
     pub(super) fn quote(&self, at: usize) -> String {
-        const LONGEST: usize = 300;
-        let text = self.written(at..at + 2 * LONGEST);
-        // Where the message is repeated, its next line is not part of it.
-        let opening = &text[..text.floor_char_boundary(16)];
-        let again = text[opening.len()..].find(opening).map(|again| opening.len() + again);
-        let text =
-            again.and_then(|again| text[..again].rsplit_once('\n')).map_or(text, |(own, _)| own);
-        // In a structured log line, the fields that follow are not part of the sentence.
-        let end = ["\",\"", "\"}", "\" logger=", ", Type: "]
-            .iter()
-            .filter_map(|end| text.find(end))
-            .min();
-        shorten(&text[..end.unwrap_or(text.len())], LONGEST)
+        quote::starting_at(&self.plain, self.origins[at])
+    }
+
+    /// The innermost error that holds `range`, on one line.
+    pub(super) fn quote_around(&self, range: Range<usize>) -> String {
+        quote::around(&self.plain, self.origins[range.start]..self.origins[range.end - 1])
+    }
+
+    /// The name that heads the block around `at`, as a container's does in `kubectl describe`.
+    pub(super) fn heading(&self, at: usize) -> Option<String> {
+        let is_name =
+            |word: &&str| word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let lines = self.plain[..self.origins[at]].lines().rev();
+        lines.filter_map(|line| line.trim().strip_suffix(':')).find(is_name).map(str::to_owned)
     }
 
     /// The number of line breaks before each of `places`, which are in order.
@@ -189,14 +196,4 @@ impl Message {
         let after = self.written(at..at + reach);
         (before.rsplit('\n').next().unwrap_or(before), after.split('\n').next().unwrap_or(after))
     }
-}
-
-/// `text` on one line of at most `longest` characters.
-pub(crate) fn shorten(text: &str, longest: usize) -> String {
-    let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if let Some((end, _)) = line.char_indices().nth(longest) {
-        line.truncate(end);
-        line.push('…');
-    }
-    line
 }

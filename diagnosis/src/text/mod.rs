@@ -4,17 +4,22 @@ mod admission;
 mod apis;
 mod cloud;
 mod escapes;
+pub mod families;
+mod memo;
 mod message;
 pub(crate) mod paste;
 mod progress;
 mod prose;
+mod quote;
 mod rbac;
+mod statements;
 mod storage;
 mod workload;
 
 use pvcheck_model::finding::{Finding, Kind};
 
 use self::message::Message;
+use self::progress::{Progress, Step};
 
 /// A finding, and where in the message's tight form it starts.
 struct Hit {
@@ -48,6 +53,15 @@ pub fn failure_in(text: &str) -> Option<Finding> {
         .map(|hit| hit.finding)
 }
 
+/// Whether a sidecar says, in this line of its log, that it has reached its driver.
+pub(crate) fn shows_a_connection(line: &str) -> bool {
+    // Nearly every line can be ruled out before it is read.
+    line.contains("CSI driver")
+        && progress::read(&Message::new(line)).iter().any(|(_, progress)| {
+            matches!(progress, Progress::Done(steps) if steps.contains(&Step::Connect))
+        })
+}
+
 /// Gives a denial its cause, if what the API server said names a role that does not exist.
 pub(crate) fn note_missing_role(said: &str, finding: &mut Finding) {
     if let Some(at) = said.find("RBAC: ") {
@@ -56,12 +70,13 @@ pub(crate) fn note_missing_role(said: &str, finding: &mut Finding) {
 }
 
 fn named_hits(message: &Message) -> Vec<Hit> {
-    let families =
+    let readers =
         [rbac::read, cloud::read, admission::read, apis::read, storage::read, workload::read];
     let mut hits = Vec::new();
-    for read in families {
+    for read in readers {
         read(message, &mut hits);
     }
+    families::read(message, &mut hits);
     hits.sort_by_key(|hit| hit.at);
     hits
 }

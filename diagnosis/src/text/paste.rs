@@ -1,37 +1,50 @@
 //! Puts pasted lines back together into the messages that a program wrote.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use pvcheck_model::finding::Finding;
 use regex::bytes::Regex;
 
-use super::message::{Message, shorten};
-pub(crate) use super::progress::Progress;
+use super::memo::{Memo, Shape};
+use super::message::Message;
+pub(crate) use super::progress::{Age, Progress, Step, Subject};
 pub(crate) use super::prose::ascii_regex;
-use super::{named_hits, progress, prose, storage};
+use super::quote::shorten;
+pub(crate) use super::statements::{Level, Said};
+use super::{escapes, progress, prose, statements};
 
 /// An entry that grows past either limit is read, and its last lines start the next one.
 const MAX_LINES: usize = 200;
 const MAX_BYTES: usize = 256 << 10;
 const KEPT_LINES: usize = 20;
 const KEPT_BYTES: usize = 8 << 10;
+/// How far into a line a log record may begin.
+const RECORD_REACH: usize = 220;
 
 /// What tools put before every line: mail quoting, frames, kubectl, CI clocks, CRI, journald and Compose.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(concat!(
-        r"^(?:\x1b\[[0-9;]*m| *(?:> ?)+|\xE2\x94\x82 ?|\[pod/\S+\] |[\w.-]+ +\| ",
-        r"|(?:[^\t]+\t[^\t]+\t)?\[?\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)\]? (?:std(?:out|err) [FP] )?",
+        r"^(?: *(?:> ?)+|\xE2\x94\x82 ?|\[pod/\S+\] |[\w.-]+ +\| ",
+        r"|\[?\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)\]? (?:std(?:out|err) [FP] )?",
         r"|\[\d\d:\d\d:\d\d\] |(?:[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:\d\d )?\S+ [\w.@-]+\[\d+\]: )*",
     ))
 });
+/// The job and the step that GitHub's command line puts before a CI log's clock.
+static JOB: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"^[^\t]+\t[^\t]+\t\d{4}-\d\d-\d\dT"));
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| ascii_regex(r"\x1b\[[0-9;]*m"));
 /// How a log record begins, perhaps after a prefix such as stern's.
 static RECORD: LazyLock<Regex> = LazyLock::new(|| {
-    ascii_regex(r#"[IWEF]\d{4} \d\d:\d\d:\d\d|\btime="\d|\{"(?:level|ts|time|log|severity)":"#)
+    ascii_regex(concat!(
+        r#"[IWEF]\d{4} \d\d:\d\d:\d\d|\btime="?\d{4}-|\{"(?:level|ts|time|log|severity)":"#,
+        r"|^(?:\d\S+\s+){0,2}\[?(?:DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\]?\s+(?:[^C\s]|C[^O])",
+    ))
 });
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-    ascii_regex(
-        r"^(?:\{\s*$|level=|Error(?: from server|:)|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:|(?:\S+\s+){0,5}?(?:Normal|Warning)\s+[A-Z]\w+(?:\s|$))",
-    )
+    ascii_regex(concat!(
+        r"^(?:\{\s*$|(?:- )?apiVersion:|level=|Error(?: from server|:)|panic: ",
+        r"|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:",
+        r"|(?:\S+\s+){0,5}?[`*]*(?:Normal|Warning)[\s|]+[A-Z]\w+(?:\s|$))",
+    ))
 });
 /// Where the talk turns to another object: a heading of `describe`, a fence, a command or an author.
 static HEADING: LazyLock<Regex> =
@@ -40,19 +53,14 @@ static OPEN_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(r"(?:\\(?:[ux][0-9a-fA-F]{0,3})?|&#?[a-z0-9]{0,4}|\x1b(?:\[[0-9;]*)?)$")
 });
 
-/// One thing that a paste says.
-pub(crate) enum Said {
-    Finding(Box<Finding>),
-    Progress(Progress),
-}
-
 /// A [`Said`] and where it stands.
 pub(crate) struct Sighting {
     pub(crate) said: Said,
     pub(crate) line: u64,
-    pub(crate) excerpt: String,
-    /// The object that the message is about.
-    pub(crate) subject: Option<String>,
+    /// The words around it, which [`excerpt`] makes fit to show.
+    pub(crate) words: String,
+    pub(crate) subject: Option<Subject>,
+    pub(crate) age: Age,
     /// Whether it is in a log, not in a list of events.
     pub(crate) logged: bool,
     /// Sightings in one section are about one object, unless their subjects differ.
@@ -62,6 +70,9 @@ pub(crate) struct Sighting {
 struct Line {
     number: u64,
     text: String,
+    own_shape: Shape,
+    /// Its shape together with that of the line before it, since a message may span both.
+    shape: Shape,
     /// The container runtime cut the line, and the rest follows.
     partial: bool,
 }
@@ -76,64 +87,90 @@ pub(crate) struct Paste {
     logged: bool,
     section: u64,
     listed_events: bool,
+    /// Whether an empty line has come since the entry's last.
+    after_gap: bool,
+    memo: Memo,
     sightings: Vec<Sighting>,
 }
 
 /// The line without what tools put before it, and whether the rest of it follows.
 pub(crate) fn strip_prefix(line: &str) -> (&str, bool) {
-    let Some(end) = PREFIX.find(line.as_bytes()).map(|prefix| prefix.end()).filter(|&end| end > 0)
-    else {
+    if line.starts_with('{') {
         return (line, false);
-    };
+    }
+    let has_tab = memchr::memchr(b'\t', line.as_bytes()).is_some();
+    let job = has_tab.then(|| JOB.find(line.as_bytes())).flatten();
+    let line = &line[job.and_then(|job| line[..job.end()].rfind('\t')).map_or(0, |tab| tab + 1)..];
+    let end = PREFIX.find(line.as_bytes()).map_or(0, |prefix| prefix.end());
     let partial = line[..end].ends_with("stdout P ") || line[..end].ends_with("stderr P ");
     (&line[end..], partial)
 }
 
+/// The words of a sighting, as evidence shows them.
+pub(crate) fn excerpt(words: &str) -> String {
+    shorten(&escapes::undo(words), 700)
+}
+
+/// The line without colour codes and hard spaces, which would hide how it begins.
+fn plain(line: &str) -> Cow<'_, str> {
+    if memchr::memchr2(0x1b, 0xa0, line.as_bytes()).is_none() {
+        return line.into();
+    }
+    let line = COLOUR.replace_all(line.as_bytes(), &b""[..]);
+    String::from_utf8_lossy(&line).replace('\u{a0}', " ").into()
+}
+
 impl Paste {
     pub(crate) fn line(&mut self, number: u64, line: &str) {
-        let line = line.replace('\u{a0}', " ");
+        let line = plain(line);
         let (text, partial) = strip_prefix(&line);
         // k9s pads each line out to its frame.
         let text = text.trim_end().strip_suffix('│').map_or(text, str::trim_end);
         let continues = self.entry.last().is_some_and(|last| last.partial);
-        let record = RECORD.find(text.as_bytes()).filter(|record| record.start() < 200);
         let trimmed = text.trim();
-        // A policy engine gives its reasons after an empty line.
-        let announced =
-            self.entry.last().is_some_and(|last| last.text.trim_end().ends_with("request:"));
-        let is_heading = HEADING.is_match(trimmed.as_bytes());
+        if trimmed.is_empty() && !continues {
+            self.after_gap = true;
+            return;
+        }
+        let record = RECORD.find(&text.as_bytes()[..text.len().min(RECORD_REACH)]);
+        let is_heading = record.is_none() && HEADING.is_match(trimmed.as_bytes());
         let opens = record.is_some() || is_heading || OPENING.is_match(trimmed.as_bytes());
-        if !continues && (opens || trimmed.is_empty() && !announced) {
+        let after_gap = std::mem::take(&mut self.after_gap);
+        if !continues && (opens || after_gap && !self.goes_on_with(trimmed)) {
             self.end_entry();
-            self.prefix = record.map_or("", |record| &text[..record.start()]).to_owned();
+            self.prefix.clear();
+            self.prefix += record.map_or("", |record| &text[..record.start()]);
             self.logged = record.is_some();
         }
         let lists_events = trimmed == "Events:";
         if is_heading
             || lists_events && self.listed_events
-            || self.entry.is_empty() && prose::is_prose(trimmed)
+            || !opens && self.entry.is_empty() && prose::is_prose(trimmed)
         {
             self.end_section();
         }
         self.listed_events |= lists_events;
-        if trimmed.is_empty() && !continues {
-            return;
-        }
         let mut rest = text.strip_prefix(&self.prefix).filter(|_| record.is_none()).unwrap_or(text);
         while rest.len() > MAX_BYTES {
-            self.push(Line {
-                number,
-                text: rest[..rest.floor_char_boundary(MAX_BYTES)].to_owned(),
-                partial,
-            });
+            self.push(number, &rest[..rest.floor_char_boundary(MAX_BYTES)], partial);
             rest = &rest[rest.floor_char_boundary(MAX_BYTES - KEPT_BYTES)..];
         }
-        self.push(Line { number, text: rest.to_owned(), partial });
+        self.push(number, rest, partial);
     }
 
-    fn push(&mut self, line: Line) {
-        self.bytes += line.text.len();
-        self.entry.push(line);
+    /// Whether `line` belongs to the entry although an empty line stands between them, as a policy
+    /// engine's reasons, a mount's output and a panic's stack do.
+    fn goes_on_with(&self, line: &str) -> bool {
+        ["Output:", "Mounting ", "goroutine "].iter().any(|start| line.starts_with(start))
+            || self.entry.last().is_some_and(|last| last.text.trim_end().ends_with("request:"))
+    }
+
+    fn push(&mut self, number: u64, text: &str, partial: bool) {
+        let previous = self.entry.last().map(|last| last.own_shape);
+        let own_shape = self.memo.shape(text);
+        let shape = previous.map_or(own_shape, |previous| own_shape.after(previous));
+        self.bytes += text.len();
+        self.entry.push(Line { number, text: text.to_owned(), own_shape, shape, partial });
         if self.entry.len() >= MAX_LINES || self.bytes >= MAX_BYTES {
             self.read_entry();
             while self.entry.len() > KEPT_LINES || self.bytes > KEPT_BYTES {
@@ -169,40 +206,60 @@ impl Paste {
         self.listed_events = false;
     }
 
-    pub(crate) fn take(&mut self) -> Vec<Sighting> {
-        std::mem::take(&mut self.sightings)
+    pub(crate) fn take(&mut self) -> impl Iterator<Item = Sighting> {
+        self.sightings.drain(..)
     }
 
     fn read_entry(&mut self) {
+        if self.memo.are_quiet(self.entry.iter().map(|line| line.shape)) || self.recall_entry() {
+            return;
+        }
         let (text, numbers) = self.joined();
         let message = Message::new(&text);
-        let mut hits = named_hits(&message);
-        hits.extend(storage::other_failures(&message, &hits));
-        hits.retain(|hit| {
-            let (before, after) = message.line_around(hit.at, 300);
-            self.logged || !prose::only_mentions(&hit.finding, before, after)
-        });
-        let findings = hits.into_iter().map(|hit| (hit.at, Said::Finding(Box::new(hit.finding))));
-        let steps =
-            progress::read(&message).into_iter().map(|(at, step)| (at, Said::Progress(step)));
-        let mut said: Vec<_> = findings.chain(steps).collect();
+        let (places, said): (Vec<_>, Vec<_>) =
+            statements::read(&message, self.logged).into_iter().unzip();
+        // An error that was not recognised is shown once, so its repeats say nothing new.
+        if said.iter().all(|said| matches!(said, Said::Unknown(_))) {
+            self.memo.note_quiet(self.entry.iter().map(|line| line.shape));
+        }
         if said.is_empty() {
             return;
         }
-        said.sort_by_key(|(at, _)| *at);
-        let subject = progress::subject(&message);
-        let lines = message.lines_before(said.iter().map(|(at, _)| *at));
-        for ((at, said), line) in said.into_iter().zip(lines) {
-            let (before, after) = message.line_around(at, 300);
+        let (subject, age) = (progress::subject(&message), progress::age(&message));
+        if let [line] = &self.entry[..]
+            && age == Age::default()
+        {
+            self.memo.note(line.shape, &line.text, &said, subject.as_ref());
+        }
+        let lines = message.lines_before(places.iter().copied());
+        for ((at, said), line) in places.into_iter().zip(said).zip(lines) {
+            let (before, after) = message.line_around(at, 2000);
             self.sightings.push(Sighting {
                 said,
                 line: numbers[line.min(numbers.len() - 1)],
-                excerpt: shorten(&format!("{before}{after}"), 700),
+                words: format!("{before}{after}"),
                 subject: subject.clone(),
+                age,
                 logged: self.logged,
                 section: self.section,
             });
         }
+    }
+
+    /// Says again what an entry like this one said, if there was one.
+    fn recall_entry(&mut self) -> bool {
+        let [line] = &self.entry[..] else { return false };
+        let Some((said, subject)) = self.memo.recall(line.shape, &line.text) else { return false };
+        self.sightings.extend(said.iter().map(|said| Sighting {
+            said: said.clone(),
+            line: line.number,
+            words: if let Said::Progress(_) = said { String::new() } else { line.text.clone() },
+            subject: subject.clone(),
+            age: Age::default(),
+            logged: self.logged,
+            section: self.section,
+        }));
+        true
     }
 
     /// The entry's text with the cuts closed that fall inside words, and the number of each line left.

@@ -1,96 +1,237 @@
 //! What a claim's or a pod's events say about how far it got.
 
-use pvcheck_model::finding::Kind;
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use pvcheck_model::finding::{Finding, Kind};
+use regex::bytes::Regex;
 
 use super::message::{Message, Pattern};
+use super::prose::ascii_regex;
 
-/// One step in the life of a claim, or of the pod that uses it.
+/// A step in the life of a claim, or of the pod that uses it. It may fail at first and then pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// A provisioner takes the claim up.
+    TakeUp,
+    Provision,
+    CreatePod,
+    Schedule,
+    Attach,
+    Mount,
+    Pull,
+    /// A resizer takes the claim up.
+    TakeUpResize,
+    Resize,
+    Snapshot,
+    Delete,
+    /// A sidecar reaches its driver.
+    Connect,
+}
+
+/// What a message says has happened.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Progress {
-    /// The claim was handed to an external provisioner, so many seconds ago where that is said.
-    Waiting { provisioner: String, seconds: Option<u64> },
-    /// A provisioner took the claim up.
-    TakenUp,
     /// The claim that is being described is bound. Its events follow.
     Bound,
     /// The kubelet got this image.
     Pulled(String),
-    /// Something succeeded that failures of these kinds had held up.
-    Done(&'static [Kind]),
+    /// These steps have passed.
+    Done(&'static [Step]),
+}
+
+/// The object that a message is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Subject {
+    pub(crate) is_pod: bool,
+    pub(crate) name: String,
+}
+
+/// What an event says of its own times, in seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Age {
+    /// How long ago it was last seen.
+    pub(crate) last: Option<u64>,
+    /// For how long it has been repeated.
+    pub(crate) span: Option<u64>,
 }
 
 static WAITING: Pattern = Pattern::new(
-    "externalprovisioner",
-    r#"waiting for a volume to be created ,? either by (?:the)? external provisioner "+ (?<name>[^"]+) ""#,
+    "waitingforavolume",
+    r#"waiting for a volume to be created ,? either by (?:the)? external provisioner
+       "+ (?<name>[^"]+) ""#,
 );
 static SPAN: Pattern = Pattern::new("over", r"\( x [0-9]+ over (?<age>(?:[0-9]+[smhdy])+) \)");
-static AGE: Pattern = Pattern::new(
-    "externalprovisioning",
-    r"externalprovisioning (?<age>(?:[0-9]+[smhdy])+) | (?<first>(?:[0-9]+[smhdy])+) normal externalprovisioning",
-);
-static TAKEN_UP: Pattern = Pattern::new(
-    "provision",
-    r"external provisioner is provisioning | failed to provision volume | warning provisioningfailed",
+/// The column of ages, in `kubectl describe` and in `kubectl get events`.
+static LAST: LazyLock<Regex> = LazyLock::new(|| {
+    ascii_regex(concat!(
+        r"(?:Normal|Warning)[\s|]+[A-Z]\w+[\s|]+((?:\d+[smhdy])+)\s",
+        r"|(?:^|\s)((?:\d+[smhdy])+)\s+(?:\(x\d+ over \w+\)\s+)?(?:Normal|Warning)\s",
+    ))
+});
+/// The times of an event in YAML or JSON.
+static TIMES: Pattern = Pattern::new(
+    "firsttimestamp",
+    r#"firsttimestamp "* : "* (?<first>[0-9t:-]+z) .*? lasttimestamp "* : "* (?<last>[0-9t:-]+z)"#,
 );
 static BOUND: Pattern = Pattern::new("status:bound", "status : bound");
 static PULLED: Pattern =
     Pattern::new("pulledimage", r#"successfully pulled image "+ (?<image>[^"]+) ""#);
-static DONE: [(Pattern, &[Kind]); 4] = [
-    (
-        Pattern::new(
-            "succe",
-            r#"successfully provisioned volume | class "+ [a-z0-9.-]+ "+ : succeeded"#,
+
+static DONE: [(Pattern, &[Step]); 12] = {
+    use Step::*;
+    [
+        (
+            Pattern::new(
+                "provision",
+                r"external provisioner is provisioning | failed to provision volume
+                  | warning provisioningfailed",
+            ),
+            &[TakeUp],
         ),
-        &[Kind::NoProvisioner, Kind::MissingStorageClass, Kind::Other],
-    ),
-    (
-        Pattern::new("normal", r"normal (?: started | pulled | successfulattachvolume )"),
-        &[Kind::DriverNotRegistered, Kind::Other],
-    ),
-    (
-        Pattern::new(
-            "normal",
-            r"normal (?: (?:volume|filesystem) resize (?:successful|required) | snapshotready )",
+        (
+            Pattern::new(
+                "succe",
+                r#"successfully provisioned volume | class "+ [a-z0-9.-]+ "+ : succeeded"#,
+            ),
+            &[TakeUp, Provision],
         ),
-        &[Kind::Other],
-    ),
+        (Pattern::new("successfulcreate", "successfulcreate"), &[CreatePod]),
+        (Pattern::new("successfullyassigned", "successfully assigned"), &[Schedule]),
+        (
+            Pattern::new("attach", r"successfulattachvolume | attachvolume\.attach succeeded"),
+            &[Schedule, Attach],
+        ),
+        (
+            Pattern::new("normal", r"normal \|? (?: started | pulled | pulling | created )"),
+            &[Schedule, Attach, Mount],
+        ),
+        (
+            Pattern::new("reason", r#"reason "* : "* (?: started | pulled )"#),
+            &[Schedule, Attach, Mount],
+        ),
+        (
+            Pattern::new("resize", r"external resizer is resizing | volumeresizefailed"),
+            &[TakeUpResize],
+        ),
+        (
+            Pattern::new("resize", r"(?:volume|filesystem) resize (?:successful|required)"),
+            &[TakeUpResize, Resize],
+        ),
+        (
+            Pattern::new("ready", r"snapshotready | snapshot [a-z0-9/.-]+ is ready to use"),
+            &[Snapshot],
+        ),
+        (
+            Pattern::new(
+                "delete",
+                r#"delete "+ [a-z0-9.-]+ "+ : (?: succeeded | (?:persistent)? volume deleted )
+                   | " (?:persistent)? volume deleted"#,
+            ),
+            &[Delete],
+        ),
+        (
+            Pattern::new(
+                "csidriver",
+                r"probing csi driver | detected csi driver | csi driver name | calling csi driver",
+            ),
+            &[Connect],
+        ),
+    ]
+};
+
+/// The words that show which step an error belongs to. The first that fits counts.
+static FAILED: [(Pattern, Step); 9] = [
+    (Pattern::new("", r"failedscheduling | nodes are available"), Step::Schedule),
+    (Pattern::new("", r"failed to provision | provisioningfailed"), Step::Provision),
+    (Pattern::new("", r"failedattach | attachvolume\. | multi-attach"), Step::Attach),
     (
-        Pattern::new("normalsuccessfulcreate", "normal successfulcreate"),
-        &[Kind::MissingServiceAccount],
+        Pattern::new("", r"failed (?:mount|map) | (?:mount|map) volume\. | unmounted volumes"),
+        Step::Mount,
     ),
+    (Pattern::new("", r"waiting for an external controller"), Step::TakeUpResize),
+    (Pattern::new("", r"resize | expanding volume"), Step::Resize),
+    (Pattern::new("", r"faileddelete | deletion failed | is still attached to"), Step::Delete),
+    (Pattern::new("", r"still connecting"), Step::Connect),
+    (Pattern::new("", r"snapshot"), Step::Snapshot),
 ];
+
 static SUBJECT: Pattern = Pattern::new(
     "",
-    r#"(?: claim | provision | pvc = | object = ) "+ [a-z0-9-]+ / (?<quoted>[a-z0-9.-]+) "
+    r#"(?: claim | provision | pvc = | object = | (?<pod> pod = ) ) "+ [a-z0-9-]+ /
+         (?<quoted>[a-z0-9.-]+) "
        | namespace : "+ [a-z0-9-]+ "+ , name : "+ (?<field>[a-z0-9.-]+) "
-       | (?<listed> (?: persistentvolumeclaim | pod | volumesnapshot ) / )"#,
+       | involvedobject "* : .{0,200}? kind "* : "* (?: (?<kind>pod) | [a-z]+? ) [",]* name "* : "*
+       | (?: persistentvolumeclaim | (?<listed>pod) | volumesnapshot ) /"#,
 );
+/// The same for a line of a log as it was written, which is far cheaper.
+static LOGGED_SUBJECT: LazyLock<Regex> = LazyLock::new(|| {
+    ascii_regex(concat!(
+        r#"(?:claim |provision |pvc=|PVC=|object=|pod=)\\*"[a-z0-9-]+/[a-z0-9.-]+"#,
+        r#"|Namespace:\\*"[a-z0-9-]+\\*", Name:\\*"[a-z0-9.-]+"#,
+    ))
+});
 
-/// The steps that the message tells of, each with its place.
+/// What the message says has happened, each with its place.
 pub(super) fn read(message: &Message) -> Vec<(usize, Progress)> {
-    let waiting = message.all(&WAITING).filter_map(|found| {
-        let age = [&SPAN, &AGE]
-            .into_iter()
-            .find_map(|pattern| message.before(pattern, found.start(), 200));
-        let age = age.and_then(|age| age.name("age").or_else(|| age.name("first")));
-        let seconds = age.map(|age| seconds(&age));
-        Some((found.start(), Progress::Waiting { provisioner: found.name("name")?, seconds }))
-    });
-    let taken_up = message.all(&TAKEN_UP).map(|found| (found.start(), Progress::TakenUp));
-    let done = DONE.iter().flat_map(|(pattern, kinds)| {
-        message.all(pattern).map(|found| (found.start(), Progress::Done(kinds)))
+    let done = DONE.iter().flat_map(|(pattern, steps)| {
+        message.all(pattern).map(|found| (found.start(), Progress::Done(steps)))
     });
     let bound = message.all(&BOUND).map(|found| (found.start(), Progress::Bound));
     let pulled = message
         .all(&PULLED)
         .filter_map(|found| Some((found.start(), Progress::Pulled(found.name("image")?))));
-    waiting.chain(taken_up).chain(bound).chain(pulled).chain(done).collect()
+    bound.chain(pulled).chain(done).collect()
 }
 
-/// The name of the object that the message is about.
-pub(super) fn subject(message: &Message) -> Option<String> {
+/// The provisioners that claims were handed to, each with its place.
+pub(super) fn awaited_provisioners(message: &Message) -> impl Iterator<Item = (usize, String)> {
+    message.all(&WAITING).filter_map(|found| Some((found.start(), found.name("name")?)))
+}
+
+/// The step whose success would show that the finding has healed. A refusal never does.
+pub(super) fn failed_step(message: &Message, finding: &Finding) -> Option<Step> {
+    let mut steps = FAILED.iter().filter(|(words, _)| message.all(words).next().is_some());
+    let mut named = || steps.next().map(|(_, step)| *step);
+    match finding.kind {
+        _ if finding.user.is_some() => None,
+        Kind::NoProvisioner => Some(Step::TakeUp),
+        Kind::MissingStorageClass => Some(Step::Provision),
+        Kind::MissingServiceAccount => Some(Step::CreatePod),
+        Kind::ImagePull => Some(Step::Pull),
+        Kind::DriverNotRegistered => named().or(Some(Step::Mount)),
+        Kind::CrashLoop => None,
+        kind if kind == Kind::Other || finding.family.is_some() => named(),
+        _ => None,
+    }
+}
+
+pub(super) fn subject(message: &Message) -> Option<Subject> {
     let found = message.all(&SUBJECT).next()?;
-    found.name("quoted").or_else(|| found.name("field")).or_else(|| message.word(found.end(), ".-"))
+    let name = found.name("quoted").or_else(|| found.name("field"));
+    let is_pod = ["pod", "kind", "listed"].into_iter().any(|group| found.range(group).is_some());
+    Some(Subject { is_pod, name: name.or_else(|| message.word(found.end(), ".-"))? })
+}
+
+pub(super) fn logged_subject(line: &str) -> Option<Subject> {
+    let words = &line[LOGGED_SUBJECT.find(line.as_bytes())?.range()];
+    let name = words.rsplit(['/', '"']).next()?.to_owned();
+    Some(Subject { is_pod: words.starts_with("pod="), name })
+}
+
+pub(super) fn age(message: &Message) -> Age {
+    let column = LAST.captures(message.written(0..300).as_bytes());
+    let last = column.and_then(|column| column.get(1).or(column.get(2)));
+    let repeated = || {
+        let times = message.all(&TIMES).next()?;
+        let time = |group| times.name(group)?.parse::<Timestamp>().ok();
+        Some(time("last")?.duration_since(time("first")?).as_secs().unsigned_abs())
+    };
+    let span = message.all(&SPAN).next().and_then(|span| span.name("age"));
+    Age {
+        last: last.map(|age| seconds(&String::from_utf8_lossy(age.as_bytes()))),
+        span: span.map(|age| seconds(&age)).or_else(repeated),
+    }
 }
 
 /// Reads an age as kubectl prints it, such as `3m20s`.

@@ -292,7 +292,7 @@ fn escalation(message: &Message, found: &Match) -> Hit {
     if let Some(rules) =
         message.after(&UNHELD, found.end(), 2000).and_then(|rules| rules.range("rules"))
     {
-        text = format!("{text}: {}", super::message::shorten(message.written(rules), 300));
+        text = format!("{text}: {}", super::quote::shorten(message.written(rules), 300));
     }
     let resource = role.and_then(|role| role.name("resource"));
     let finding = Finding {

@@ -61,7 +61,8 @@ static FAILURE: Pattern = Pattern::new(
        | resize volume "+ [^"]+ "+ by resizer "+ [^"]+ "+ failed :
        | failed to (?: take snapshot of the volume [a-z0-9:._/#-]* | create snapshot (?:content with error)? | check and update snapshot content ) :
        | (?: create | delete | controllerpublish | controllerexpand | nodestage | nodepublish ) (?:volume|snapshot) failed (?:with error)? :
-       | failed to (?: get | set default ) snapshot class with error | volume deletion failed : | error expanding volume ""#,
+       | failed to (?: get | set default ) snapshot class with error | volume deletion failed : | error expanding volume "
+       | detachvolume \. detach failed for volume | grpc error : rpc error"#,
 );
 static WARNING: Pattern = Pattern::new(
     "warning",
@@ -69,11 +70,14 @@ static WARNING: Pattern = Pattern::new(
                                       | snapshotcontentcreationfailed | failedmapvolume )"#,
 );
 /// What a healthy provisioner says on its way to success.
-static PASSING: Pattern = Pattern::new(
+pub(super) static PASSING: Pattern = Pattern::new(
     "",
     r#"snapshot "* [a-z0-9./-]* "* is not (?:ready|bound) | the object has been modified | code = aborted
        | already exists for volume | operation with the given volume | is being deleted | being terminated
-       | is still attached to node | cache : timed out waiting"#,
+       | is still attached to node | cache : timed out waiting
+       | couldn"t get resource list for | would violate podsecurity | failing open
+       | volumegroupsnapshot [a-z]* with error | retrying syncing | is deprecated in v1
+       | neither --kubeconfig nor --master | watch (?: of .{1,80} )? ended with"#,
 );
 
 pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {

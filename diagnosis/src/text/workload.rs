@@ -1,4 +1,4 @@
-//! Pods that cannot start or stay up.
+//! Pods that cannot be made, or lack their image.
 
 use pvcheck_model::finding::{Kind, Scope};
 
@@ -16,8 +16,6 @@ static PULL: Pattern = Pattern::new(
     r#"(?: failed to pull | back-off pulling | failed to apply default ) image (?:tag)? "+ (?<image>[a-z0-9][a-z0-9:@._/-]*) "
        | container image "+ (?<absent>[a-z0-9:@._/-]+) "+ is not present with pull policy"#,
 );
-static CRASH: Pattern =
-    Pattern::new("restartingfailed", r"back-off (?:[0-9hms]+)? restarting failed container =?");
 
 pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {
     for found in message.all(&ACCOUNT) {
@@ -32,18 +30,6 @@ pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {
     for found in message.all(&PULL) {
         let mut hit = Hit::new(found.start(), Kind::ImagePull, message.quote(found.start()));
         hit.finding.name = found.name("image").or_else(|| found.name("absent"));
-        hits.push(hit);
-    }
-    for found in message.all(&CRASH) {
-        // Older kubelets do not name the container.
-        let (_, rest) = message.line_around(found.end() - 1, 100);
-        let name = (rest.len() > 1).then(|| message.word(found.end(), "-")).flatten();
-        let text = match &name {
-            Some(name) => format!("container {name} keeps exiting"),
-            None => "a container keeps exiting".to_owned(),
-        };
-        let mut hit = Hit::new(found.start(), Kind::CrashLoop, text);
-        hit.finding.name = name;
         hits.push(hit);
     }
 }

@@ -239,7 +239,8 @@ fn a_crash_loop_is_shown_at_the_second_exit_and_blocks_at_the_third() {
     diagnosis.observe(&crashed(1));
     assert_eq!(
         diagnosis.take_new()[0].message,
-        "container main of Deployment store/ctl keeps exiting (exit code 2); its last output: unknown flag: --colour"
+        "container main of Deployment store/ctl keeps exiting (exit code 2): the program exits because \
+         it is given a flag that this release does not have: unknown flag: --colour"
     );
     assert_eq!(blockers(&mut diagnosis, &install(), LATE), []);
     diagnosis.observe(&pod("restartCount: 2, state: {running: {}}"));

@@ -92,7 +92,8 @@ proptest! {
     fn damaged_text_never_panics(
         pair in [select(samples::all()), select(samples::all())],
         cuts: [Index; 2],
-        noise in prop::collection::vec(any::<u8>(), 0..4),
+        // A zero byte marks an archive, which is refused.
+        noise in prop::collection::vec(1..=u8::MAX, 0..4),
     ) {
         let [head, tail] = [0, 1].map(|n| pair[n].text.as_bytes().split_at(cuts[n].index(pair[n].text.len())));
         let bytes = [head.0, &noise, tail.1].concat();

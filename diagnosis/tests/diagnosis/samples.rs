@@ -47,7 +47,8 @@ pub fn all() -> Vec<Sample> {
             expected: expected["findings"].as_array().unwrap().clone(),
         });
     }
-    for entry in include_str!("../wordings.txt").split("\n== ").skip(1) {
+    let lists = [include_str!("../wordings.txt"), include_str!("../trackers.txt")];
+    for entry in lists.into_iter().flat_map(|list| list.split("\n== ").skip(1)) {
         let (title, rest) = entry.split_once('\n').unwrap();
         let (text, expected) = rest.rsplit_once("=> ").unwrap();
         samples.push(Sample {
@@ -110,4 +111,37 @@ fn a_decoded_message_gets_a_statement_only_where_no_deny_matched() {
         let fix = diagnose(answer.to_string()).remove(0).fix;
         assert_eq!(fix.and_then(|fix| fix.snippet).is_some(), gets_one, "{verdict}");
     }
+}
+
+#[test]
+fn a_line_like_an_earlier_one_keeps_its_own_names_and_its_own_fate() {
+    let failed = |claim: u32, secret: u32| {
+        format!(
+            "E0102 03:04:05.6 1 a.go:1] provision \"web/data-{claim}\": failed to provision volume \
+             with StorageClass \"f\": secrets \"key-{secret}\" not found\n"
+        )
+    };
+    let bound = |claim: u32| {
+        format!(
+            "I0102 03:04:06.7 1 a.go:2] provision \"web/data-{claim}\" class \"f\": succeeded\n"
+        )
+    };
+    let log =
+        [failed(1, 1), bound(1), failed(2, 2), bound(2), failed(3, 33), failed(3, 3), bound(4)];
+    let names: Vec<_> = diagnose(log.concat()).into_iter().filter_map(|it| it.name).collect();
+    assert_eq!(names, ["key-33", "key-3"]);
+}
+
+#[test]
+fn errors_that_nothing_recognises_are_kept_once_each_and_harmless_ones_are_not() {
+    let text = "W0102 03:04:05.6 1 a.go:1] the clock is odd\n\
+        E0102 03:04:06.6 1 a.go:2] the array sings in bay 1\n\
+        E0102 03:04:07.6 1 a.go:2] the array sings in bay 2\n\
+        E0102 03:04:08.6 1 a.go:3] the object has been modified; please apply your changes\n\
+        I0102 03:04:09.6 1 a.go:4] all is well\n";
+    let mut offline = Offline::default();
+    offline.read("log", text.as_bytes()).unwrap();
+    let places: Vec<_> = offline.unrecognised().into_iter().map(|line| line.origin).collect();
+    assert_eq!(places, ["log:2", "log:1"]);
+    assert_eq!(offline.findings(&[]), []);
 }

@@ -14,7 +14,8 @@ use pvcheck_model::input::InputError;
 use pvcheck_model::object::Object;
 use pvcheck_model::record::Exit;
 use pvcheck_model::redact::Redact;
-use pvcheck_reports::{Palette, findings_text};
+use pvcheck_reports::{Palette, findings_text, unrecognised_text};
+use serde_json::json;
 
 use crate::config::{BuiltIns, Loader};
 use crate::output::print;
@@ -60,12 +61,18 @@ pub fn run(mut args: Args) -> Result<Exit> {
     for target in &args.manifests {
         manifests.extend(installed(target, args.namespace.as_ref(), offline.refused_namespace())?);
     }
+    let mut unrecognised = offline.unrecognised();
     let mut findings = offline.findings(&manifests);
+    // Beside a finding they would be noise.
+    unrecognised.retain(|_| findings.is_empty());
     findings.redact();
+    unrecognised.redact();
     print(&match args.format {
-        Format::Json => format!("{:#}\n", serde_json::json!({ "findings": findings })),
-        Format::Text if findings.is_empty() => "No findings.\n".to_owned(),
-        Format::Text => findings_text(&findings, Palette::for_stdout()),
+        Format::Json if unrecognised.is_empty() => format!("{:#}\n", json!({"findings": findings})),
+        Format::Json => format!("{:#}\n", json!({"findings": [], "unrecognised": unrecognised})),
+        Format::Text if !findings.is_empty() => findings_text(&findings, Palette::for_stdout()),
+        Format::Text if unrecognised.is_empty() => "No findings.\n".to_owned(),
+        Format::Text => unrecognised_text(&unrecognised, Palette::for_stdout()),
     })?;
     Ok(if findings.is_empty() { Exit::Passed } else { Exit::Failed })
 }

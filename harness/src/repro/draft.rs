@@ -8,7 +8,6 @@ use std::path::{Component, Path, PathBuf};
 use pvcheck_diagnosis::report::{self, Report};
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::expected::Expected;
-use pvcheck_model::finding::Kind;
 use pvcheck_model::input::{InputError, MAX_FILE_BYTES, decode_lossy};
 use pvcheck_model::output::write_atomically;
 use pvcheck_model::reproduction::FILE;
@@ -52,10 +51,8 @@ impl Draft {
         let file = path.display().to_string();
         let report = report::read(&decode_lossy(&bytes, &file)?.0, &file)?;
         let mut expect: Vec<Expected> = Vec::new();
-        for found in report.findings.iter().map(Expected::like) {
-            // With no more than this kind, any failure at all would count.
-            let is_vague = found == Expected { kind: Kind::Other, ..Expected::default() };
-            if !is_vague && !expect.contains(&found) {
+        for found in report.findings.iter().map(report::signature) {
+            if !expect.contains(&found) {
                 expect.push(found);
             }
         }

@@ -118,7 +118,7 @@ async fn support(context: &CellContext<'_>, release: &Release) -> Result<Vec<Any
     };
     match applied.await {
         Ok((_, objects)) => Ok(objects.iter().filter_map(Object::typed).collect()),
-        Err(stop) => Err(blame_environment(with_causes(context, stop).await, release)),
+        Err(stop) => Err(blame_environment(with_causes(context, stop, &[]).await, release)),
     }
 }
 
@@ -160,7 +160,10 @@ async fn variant(
     };
     match install.await {
         Ok(()) => (objects, Ok(())),
-        Err(stop) => (objects, Err(with_causes(context, stop).await)),
+        Err(stop) => {
+            let stop = with_causes(context, stop, &objects).await;
+            (objects, Err(stop))
+        }
     }
 }
 
@@ -206,12 +209,15 @@ async fn apply(
 }
 
 /// Gives a failure that has no findings those that its text shows, and those gathered so far.
-async fn with_causes(context: &CellContext<'_>, mut stop: Stop) -> Stop {
+async fn with_causes(context: &CellContext<'_>, mut stop: Stop, objects: &[Object]) -> Stop {
     if stop.status == Status::Failed && stop.findings.is_empty() {
         let text = redacted(&format!("{}\n{}", stop.message, stop.details));
-        stop.findings = pvcheck_diagnosis::text::findings_in(&text);
-        stop.findings
-            .extend(context.observed.observer.ask(|state| state.diagnosis.findings()).await);
+        let objects = objects.to_vec();
+        let findings = context.observed.observer.ask(move |state| {
+            let diagnosis = &state.diagnosis;
+            [diagnosis.of_failed_install(&text, &objects), diagnosis.findings()].concat()
+        });
+        stop.findings = findings.await;
     }
     stop
 }

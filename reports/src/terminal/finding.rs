@@ -1,6 +1,6 @@
 //! Shows a finding: its cause, where it is, the fix to copy and the evidence.
 
-use pvcheck_model::finding::Finding;
+use pvcheck_model::finding::{Excerpt, Finding};
 
 use super::styled_text::{BOLD, PLAIN, Palette, StyledText, style};
 use crate::text::shorten;
@@ -28,15 +28,33 @@ pub fn findings_text(findings: &[Finding], palette: Palette) -> String {
     out.finish()
 }
 
+/// Shows the lines that look like errors, for a text in which no cause was found.
+pub fn unrecognised_text(lines: &[Excerpt], palette: Palette) -> String {
+    let mut out = StyledText::new(palette);
+    let title = "no cause is known for these warnings and errors; the likeliest is first";
+    out.headline("[unrecognised]", &style(Tone::Tolerated), title);
+    for line in lines {
+        out.quote("seen", &format!("{}: {}", line.origin, line.text), EXCERPT_LINES);
+    }
+    out.finish()
+}
+
 pub(super) fn remedy(out: &mut StyledText, finding: &Finding) {
     if let Some(place) = wording::place(finding) {
         out.field("where", &PLAIN, &place);
+    }
+    // Where the object to change is known, there is no need to guess.
+    if let Some(blame) = finding.blame.filter(|_| finding.source.is_none()) {
+        out.field("fault", &PLAIN, &format!("usually the {blame}'s"));
     }
     if let Some(fix) = &finding.fix {
         out.field("fix", &BOLD, &fix.summary);
         if let Some(snippet) = &fix.snippet {
             out.code(snippet, |_| PLAIN.green());
         }
+    }
+    if let Some(command) = &finding.next {
+        out.field("next", &PLAIN, command);
     }
 }
 

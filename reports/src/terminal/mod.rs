@@ -6,7 +6,7 @@ mod spinners;
 mod styled_text;
 mod summary;
 
-pub use finding::findings_text;
+pub use finding::{findings_text, unrecognised_text};
 pub(crate) use lines::Lines;
 pub(crate) use spinners::Spinners;
 pub use styled_text::Palette;

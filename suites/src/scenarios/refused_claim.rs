@@ -66,7 +66,8 @@ async fn repeated_refusal(case: &CaseContext, claim: &Claim) -> Result<String> {
 /// Whether events show this many refusals. Nothing obliges a provisioner to record any, so a later
 /// claim tells one that keeps quiet from one that has stopped.
 async fn is_refused(case: &CaseContext, claim: &Claim, times: u32) -> Result<bool> {
-    let is_vague = |finding: &Finding| finding.kind == Kind::Other;
+    let is_vague =
+        |finding: &Finding| matches!(finding.kind, Kind::Other | Kind::UnsupportedRequest);
     let mut control = std::pin::pin!(serves_a_later_claim(case));
     tokio::select! {
         refused = refusals(case, claim, times) => match refused {

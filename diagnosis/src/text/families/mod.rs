@@ -1,0 +1,273 @@
+//! The families of storage failure, which `table.yaml` lists, and how one explains another.
+
+mod cues;
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+use pvcheck_model::finding::{Blame, Finding, Fix, Kind};
+use pvcheck_model::yaml;
+use serde::Deserialize;
+
+use super::Hit;
+use super::message::{Match, Message, Pattern};
+
+/// How far before and after a wording its `unless` is looked for, in characters.
+const UNLESS_REACH: (usize, usize) = (300, 1200);
+/// How far before a broad wording the storage error that holds it may begin.
+const WRAPPER_REACH: usize = 2000;
+
+/// One row of the table.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Family {
+    /// Its stable name, which a finding gives as `family`.
+    pub code: String,
+    /// The kind of its findings.
+    pub kind: Kind,
+    /// Whose fault it usually is.
+    pub blame: Blame,
+    /// The programs that write its messages.
+    pub source: String,
+    /// What its messages mean.
+    cause: String,
+    /// What to do.
+    fix: String,
+    /// The command that shows more.
+    next: Option<String>,
+    /// How much its messages say.
+    #[serde(default)]
+    pub role: Role,
+    /// For a symptom, the kinds that explain it. With none listed, all do that block a volume.
+    #[serde(default)]
+    explained_by: Vec<Kind>,
+    /// For how many seconds an event must have stood, since healthy clusters have it for a moment.
+    pub age: Option<u64>,
+    /// For how many seconds an event must have been repeated, for the same reason.
+    pub span: Option<u64>,
+    /// After how many seconds it ends a wait in a live run, if it cannot heal.
+    pub ends_wait: Option<i64>,
+    /// Words nearby that make a wording mean something else.
+    unless: Option<String>,
+    /// One wording on each line. An indented line continues the one above.
+    wordings: String,
+}
+
+/// How much a family's messages say of the cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// They name it.
+    #[default]
+    Cause,
+    /// They name it only inside a storage error that has no more exact words.
+    Broad,
+    /// They show where to look.
+    Symptom,
+    /// They only say that something else has failed.
+    Echo,
+}
+
+struct Table {
+    families: Vec<Family>,
+    /// Each family's `unless`.
+    exceptions: Vec<Option<Pattern>>,
+    /// Each wording, with its family's row.
+    wordings: Vec<(usize, Pattern)>,
+    /// One pass finds the few wordings that can match, and the rest are never compiled.
+    cues: AhoCorasick,
+    /// The wording of each cue.
+    cued: Vec<usize>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    const TESTED: &str = "the table is a constant, and a test reads all of it";
+    let families: Vec<Family> = yaml::parse(include_str!("table.yaml"), "table").expect(TESTED);
+    let (mut wordings, mut cues, mut cued) = (Vec::new(), Vec::new(), Vec::new());
+    for (row, family) in families.iter().enumerate() {
+        for wording in family.wordings.replace("\n ", " ").lines().map(expand) {
+            cues.extend(cues::of(&wording).expect(TESTED));
+            cued.resize(cues.len(), wordings.len());
+            wordings.push((row, Pattern::without_cue(wording)));
+        }
+    }
+    let exception = |it: &Family| it.unless.as_deref().map(expand).map(Pattern::without_cue);
+    let exceptions = families.iter().map(exception).collect();
+    Table { families, exceptions, wordings, cues: AhoCorasick::new(cues).expect(TESTED), cued }
+});
+
+/// The errors inside which a broad wording is about storage.
+static STORAGE_ERROR: Pattern = Pattern::new(
+    "",
+    r"failed to provision volume | volume \. [a-z]+ failed | grpc (?: error | call )
+      | (?: provisioning | resize | creation ) failed | failed (?: mount | attach | delete )
+      | failed to (?: create | take | delete | expand ) (?: volume | snapshot )
+      | (?: volume | snapshot ) failed | rpc error : code",
+);
+
+/// Turns the table's shorthand into a regular expression.
+fn expand(wording: &str) -> String {
+    (wording.replace(' ', "").replace('\'', "\"*").replace('~', ".{0,200}?"))
+        .replace("NAME", "(?<name>[a-z0-9/._:@-]+?)")
+        .replace("ANY", "(?:[^\"]{1,200}?)")
+}
+
+/// Every family, with the vaguest last.
+pub fn all() -> &'static [Family] {
+    &TABLE.families
+}
+
+fn row_of(finding: &Finding) -> Option<usize> {
+    let code = finding.family.as_ref()?;
+    all().iter().position(|family| family.code == *code)
+}
+
+/// The family that a finding belongs to, if the table has it.
+pub fn of(finding: &Finding) -> Option<&'static Family> {
+    row_of(finding).map(|row| &all()[row])
+}
+
+/// The most exact family of a kind.
+pub(crate) fn first_of(kind: Kind) -> Option<&'static Family> {
+    all().iter().find(|family| family.kind == kind)
+}
+
+/// Whether the finding shows a failure without saying why.
+pub fn is_symptom(finding: &Finding) -> bool {
+    of(finding).is_some_and(|family| matches!(family.role, Role::Symptom | Role::Echo))
+}
+
+/// Whether it is a complaint that sidecars repeat for ever while volumes work all the same.
+pub(crate) fn is_background(finding: &Finding) -> bool {
+    const OPTIONAL: [&str; 4] = ["snapshot", "events", "attributesclass", "csistoragecapacit"];
+    let names = [&finding.group, &finding.resource].into_iter().flatten();
+    matches!(finding.kind, Kind::MissingApi | Kind::RbacDenied)
+        && (finding.subresource.as_deref() == Some("log")
+            || names.into_iter().any(|name| OPTIONAL.iter().any(|word| name.contains(word))))
+}
+
+/// Whether `effect` adds nothing once `cause` is known.
+pub(crate) fn explains(cause: &Finding, effect: &Finding) -> bool {
+    let Some(row) = row_of(effect).filter(|&row| row_of(cause) < Some(row)) else { return false };
+    let family = &all()[row];
+    match family.role {
+        Role::Cause => false,
+        Role::Broad => cause.kind == effect.kind,
+        _ if !family.explained_by.is_empty() => family.explained_by.contains(&cause.kind),
+        Role::Symptom => cause.kind != Kind::Other && !is_background(cause),
+        Role::Echo => !is_background(cause),
+    }
+}
+
+impl Family {
+    /// What its messages mean, about the object with this name.
+    pub fn cause(&self, name: Option<&str>) -> String {
+        fill(&self.cause, name)
+    }
+
+    /// What to do about the object with this name.
+    pub fn fix(&self, name: Option<&str>) -> Fix {
+        Fix { summary: fill(&self.fix, name), snippet: None }
+    }
+
+    /// Whether its messages only repeat a pod's status.
+    pub(crate) fn is_status(&self) -> bool {
+        matches!(self.kind, Kind::CrashLoop | Kind::ImagePull) && self.next.is_some()
+    }
+
+    /// Whether only a few kinds explain it, which may then be about any object.
+    pub(crate) fn has_known_causes(&self) -> bool {
+        !self.explained_by.is_empty()
+    }
+
+    fn hit(&self, message: &Message, found: &Match) -> Hit {
+        // Without its white space, a text may seem to have a name where it has several words.
+        let is_one_word = |range: &_| !message.written(Clone::clone(range)).contains(' ');
+        let name = (found.range("name").filter(is_one_word).map(|range| message.name(range)))
+            .or_else(|| message.word(found.range("next")?.end, "./-_"))
+            .or_else(|| message.heading(found.range("heading")?.end));
+        let words = message.quote_around(found.start()..found.end());
+        let finding = Finding {
+            kind: self.kind,
+            family: Some(self.code.clone()),
+            message: format!("{}: {words}", self.cause(name.as_deref())),
+            fix: Some(self.fix(name.as_deref())),
+            blame: Some(self.blame),
+            next: self.next.as_ref().map(|command| fill(command, name.as_deref())),
+            name,
+            ..Finding::default()
+        };
+        Hit { at: found.start(), finding }
+    }
+}
+
+/// Puts the name in place of the words in braces, or else drops the braces.
+fn fill(text: &str, name: Option<&str>) -> String {
+    let parts = text.split(['{', '}']).enumerate();
+    parts.map(|(index, part)| name.filter(|_| index % 2 == 1).unwrap_or(part)).collect()
+}
+
+/// Adds the table's findings to `hits`, which holds those of the other readers.
+pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {
+    let table = &*TABLE;
+    let cues = table.cues.find_overlapping_iter(message.tight(0..message.len()));
+    let candidates: BTreeSet<_> = cues.map(|cue| table.cued[cue.pattern().as_usize()]).collect();
+    for (row, wording) in candidates.into_iter().map(|index| &table.wordings[index]) {
+        let family = &table.families[*row];
+        for found in message.all(wording) {
+            let near = found.start().saturating_sub(UNLESS_REACH.0)..found.end() + UNLESS_REACH.1;
+            let is_excepted = (table.exceptions[*row].iter())
+                .any(|unless| message.within(unless, near.clone()).next().is_some());
+            let is_too_broad = family.role == Role::Broad
+                && (hits.iter().any(|hit| hit.at.abs_diff(found.start()) < WRAPPER_REACH)
+                    || message.before(&STORAGE_ERROR, found.end(), WRAPPER_REACH).is_none());
+            if !is_excepted && !is_too_broad {
+                let hit = family.hit(message, &found);
+                if !hits.iter().any(|known| says_the_same(&known.finding, &hit.finding)) {
+                    hits.push(hit);
+                }
+            }
+        }
+    }
+}
+
+/// One error often has several wordings of a kind in it, and the table has the most exact first.
+fn says_the_same(known: &Finding, new: &Finding) -> bool {
+    let is_another_object = known.family == new.family
+        && known.name.as_ref().zip(new.name.as_ref()).is_some_and(|(one, other)| one != other);
+    explains(known, new) || known.kind == new.kind && known.family.is_some() && !is_another_object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_is_whole() {
+        let message = Message::new("text");
+        let exceptions = TABLE.exceptions.iter().flatten();
+        for pattern in TABLE.wordings.iter().map(|(_, wording)| wording).chain(exceptions) {
+            assert!(message.all(pattern).next().is_none());
+        }
+        let codes: BTreeSet<_> = all().iter().map(|family| &family.code).collect();
+        assert_eq!(codes.len(), all().len());
+        for family in all().iter().filter(|family| family.kind == Kind::OperationTimeout) {
+            assert!(family.next.is_some(), "{} must name the next log", family.code);
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_family() {
+        let mut families: Vec<_> = all().iter().collect();
+        families.sort_by_key(|family| family.kind);
+        let row = |it: &Family| {
+            let Family { kind, code, blame, source, .. } = it;
+            let ends = it.ends_wait.map(|seconds| format!("{seconds} s")).unwrap_or_default();
+            format!("| `{kind}` | `{code}` | {} | {blame} | {source} | {ends} |\n", it.cause(None))
+        };
+        let table: String = families.into_iter().map(row).collect();
+        let page = include_str!("../../../../docs/failures.md").replace('\r', "");
+        assert!(page.contains(&format!("---|\n{table}")), "docs/failures.md must hold:\n{table}");
+    }
+}
