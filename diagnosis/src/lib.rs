@@ -4,6 +4,7 @@ pub mod advice;
 pub mod audit;
 pub mod finding_set;
 pub mod iam;
+pub mod lint;
 mod live;
 pub mod offline;
 pub mod programs;

@@ -25,6 +25,8 @@ struct Cli {
 enum Command {
     /// Install provisioners on throwaway clusters, and test them
     Run(Box<crate::commands::run::Args>),
+    /// Check a chart's roles and wiring, with no cluster
+    Lint(Box<crate::commands::lint::Args>),
     /// Show a bug failing for its reported reason, and passing with its fix
     Repro(Box<crate::commands::repro::Args>),
     /// List the built-in variants, the scenarios and the reproductions
@@ -77,6 +79,7 @@ pub fn is_hidden_command() -> bool {
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => crate::commands::run::run(*args),
+        Command::Lint(args) => crate::commands::lint::run(*args),
         Command::Repro(args) => crate::commands::repro::run(*args),
         Command::List => crate::commands::list::run(),
         Command::Init(args) => crate::commands::init::run(args),

@@ -7,6 +7,7 @@ mod config;
 
 mod fix;
 mod libtest;
+mod lint;
 mod output;
 mod plan;
 mod repro;

@@ -18,6 +18,8 @@ use crate::units::FormatVersion;
 
 /// The name of the case that installs the variant.
 pub const INSTALL: &str = "install";
+/// The name of the one case of `pvcheck lint`.
+pub const LINT: &str = "lint";
 /// The name of the case that fails on any refusal.
 pub const NO_FORBIDDEN: &str = "no-forbidden";
 
@@ -110,7 +112,7 @@ pub struct CellRecord {
     pub cases: Vec<CaseRecord>,
     /// Every finding, in order of first appearance.
     pub findings: Vec<Finding>,
-    /// What lint found before the cluster started. It has no part in the verdict.
+    /// What lint found. In a run on a cluster it has no part in the verdict.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lint: Vec<Finding>,
     /// The images that ran.

@@ -107,7 +107,12 @@ pub(crate) fn repair_state(repair: &Repair) -> &'static str {
 
 /// What a reader must know to trust a cell's result.
 pub(crate) fn notes(cell: &CellRecord) -> Vec<String> {
-    remarks(cell).chain(stand_ins_note(stand_ins(cell))).collect()
+    let linted = cell.lint.iter().filter(|finding| !cell.findings.contains(finding));
+    let linted = linted.map(|finding| {
+        let place = place(finding).map(|place| format!(" Where: {place}.")).unwrap_or_default();
+        format!("Lint {}: {}.{place}", finding.severity, finding.message)
+    });
+    remarks(cell).chain(stand_ins_note(stand_ins(cell))).chain(linted).collect()
 }
 
 /// A cell's own notes, and the denials that config allowed.

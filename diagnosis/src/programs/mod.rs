@@ -3,7 +3,9 @@
 mod catalogue;
 mod command_line;
 pub mod layout;
+pub mod requests;
 mod serving;
+mod version;
 
 use std::fmt;
 
@@ -14,6 +16,7 @@ use pvcheck_model::evidence::Permission;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::wait::Stage;
 pub use serving::{is_lock_of, mentions, uses_socket_of};
+pub use version::{Version, Versions};
 
 /// The name that local-path-provisioner serves unless it is given another.
 pub const LOCAL_PATH_NAME: &str = "rancher.io/local-path";
@@ -112,6 +115,15 @@ impl Program {
         // The libraries differ in which characters they turn into dashes.
         let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "-");
         self.entries().any(|known| plain(lock) == plain(&known.lock.replace("{driver}", driver)))
+    }
+
+    /// The name of the lock that it takes when it serves `driver`.
+    pub fn lock_name(self, driver: &str) -> String {
+        let name: String = self.entries().map(|it| it.lock.replace("{driver}", driver)).collect();
+        match self {
+            Self::Provisioner | Self::LocalPath => name.replace('/', "-"),
+            _ => name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
+        }
     }
 
     fn entries(self) -> impl Iterator<Item = &'static KnownProgram> {

@@ -8,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use explain::{request_of, set_request};
 use k8s_openapi::api::core::v1::ServiceAccount;
-use objects::{Binding, Role};
+use objects::Role;
+pub(crate) use objects::{Binding, Subject};
 use pvcheck_model::evidence::{Permission, Request};
 use pvcheck_model::input::Source;
 use pvcheck_model::k8s::AnyObject;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::{Account, Object, ObjectRef};
 use pvcheck_model::rbac::{Rule, groups_of};
-pub(crate) use root_cause::Remedy;
+pub(crate) use root_cause::{Remedy, is_built_in};
 
 /// The API group of roles and bindings.
 pub(crate) const GROUP: &str = "rbac.authorization.k8s.io";
@@ -178,7 +179,7 @@ impl Rbac {
         self.own_bindings().filter(move |binding| binding.names(user))
     }
 
-    fn own_bindings(&self) -> impl Iterator<Item = &Binding> {
+    pub(crate) fn own_bindings(&self) -> impl Iterator<Item = &Binding> {
         self.bindings.values().filter(|binding| self.is_own(&binding.id))
     }
 

@@ -52,7 +52,7 @@ fn found(cause: Cause, object: &ObjectRef, why: String, remedy: Remedy) -> Optio
 }
 
 /// Whether Kubernetes ships the role, so that manifests may refer to it without holding it.
-fn is_built_in(role: &ObjectRef) -> bool {
+pub(crate) fn is_built_in(role: &ObjectRef) -> bool {
     let shipped = ["cluster-admin", "admin", "edit", "view"];
     role.name.starts_with("system:")
         || role.name == "extension-apiserver-authentication-reader"

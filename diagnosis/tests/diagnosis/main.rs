@@ -9,6 +9,7 @@ mod ending_early;
 mod evaluator;
 mod exits;
 mod iam;
+mod lint;
 mod no_forbidden;
 mod pastes;
 mod samples;

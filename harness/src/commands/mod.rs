@@ -4,6 +4,7 @@ pub mod clean;
 pub mod diagnose;
 pub mod doctor;
 pub mod init;
+pub mod lint;
 pub mod list;
 pub mod plan;
 pub mod report;

@@ -105,12 +105,13 @@ impl Runner {
             let _ =
                 recorder.file("trace.log").map(|mut file| file.write_all(trace.text().as_bytes()));
         }
-        let Recorded { timeline, notes, .. } = recorder.take();
+        let Recorded { timeline, notes, lint, .. } = recorder.take();
         run.record = CellRecord {
             id: cell.id.clone(),
             started,
             seconds: recorder.seconds(),
             notes,
+            lint,
             timeline,
             ..run.record
         };
@@ -124,6 +125,7 @@ impl Runner {
             Ok(prepared) => prepared,
             Err(error) => return not_installed(cell, cell.cluster.kind(), error, recorder),
         };
+        prepared.releases.lint.iter().cloned().for_each(|finding| recorder.linted(finding));
         let provider = prepared.cluster.kind();
         let cluster = match prepared.create_cluster(cell, recorder, &job).await {
             Ok(cluster) => cluster,

@@ -12,6 +12,7 @@ use pvcheck_host::{Job, blocking};
 use pvcheck_images::{ImageOptions, Images};
 use pvcheck_install::{RenderContext, Rendered, Services};
 use pvcheck_model::error::{Error, Result};
+use pvcheck_model::finding::Finding;
 use pvcheck_model::image::{ImageRef, ImageSource};
 use pvcheck_model::k8s::VolumeSnapshot;
 use pvcheck_model::k8s::prelude::*;
@@ -55,6 +56,8 @@ pub struct Releases {
     pub variant: Option<Release>,
     /// The model of AWS, where the variant runs the EBS driver.
     pub aws: Option<Aws>,
+    /// What lint found in the releases, before pvcheck changed them.
+    pub lint: Vec<Finding>,
 }
 
 /// What releases are rendered with.
@@ -186,10 +189,16 @@ impl Releases {
         };
         let upgrades = cell.selects("upgrade") && !variant.rbac_only;
         let previous = cell.previous.as_ref().and_then(Variant::package).filter(|_| upgrades);
-        let prerequisites =
+        let prerequisites: Vec<_> =
             variant.prerequisites.iter().map(|it| renderer.release(it)).collect::<Result<_>>()?;
         let mut previous = previous.map(|previous| renderer.release(previous)).transpose()?;
         let mut release = renderer.release(package)?;
+        let lint = crate::lint::findings(
+            cell,
+            &release.rendered,
+            prerequisites.iter().map(|it| &it.rendered),
+            previous.as_ref().map(|it| &it.rendered),
+        )?;
         let aws = Aws::of(variant, &release.rendered.objects, cell.is_throwaway())?;
         if let Some(aws) = &aws {
             for release in previous.iter_mut().chain([&mut release]) {
@@ -198,7 +207,7 @@ impl Releases {
             }
         }
         let mut releases =
-            Self { prerequisites, snapshots: None, previous, variant: Some(release), aws };
+            Self { prerequisites, snapshots: None, previous, variant: Some(release), aws, lint };
         if variant.capabilities.get(&Capability::Snapshots) == Some(&true)
             || releases.objects().any(uses_snapshots)
         {

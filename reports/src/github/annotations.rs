@@ -1,5 +1,6 @@
 //! Workflow commands that pin each cause to its file and line.
 
+use pvcheck_model::finding::Finding;
 use pvcheck_model::input::Source;
 
 use crate::text::{one_line, printable, shorten};
@@ -33,6 +34,13 @@ pub(crate) fn annotations(view: &RunView) -> String {
         if problem.outcome.tone().is_red() { &mut errors } else { &mut warnings }
             .push(annotation(problem));
     }
+    for (finding, cells) in view.lint_warnings().into_iter().filter(|it| it.0.allowed.is_none()) {
+        let mut lines = vec![one_line(&finding.message)];
+        lines.extend(remedy(finding));
+        lines.push(format!("In {}", some_of(cells, 5)));
+        let (source, message) = (finding.source.as_ref(), lines.join("\n"));
+        warnings.push(Annotation { title: "pvcheck: lint".into(), source, message });
+    }
     if let (tone, word, Some(explanation)) = view.verdict()
         && tone.is_red()
         && errors.is_empty()
@@ -49,13 +57,7 @@ pub(crate) fn annotations(view: &RunView) -> String {
 fn annotation<'a>(problem: &Problem<'a>) -> Annotation<'a> {
     let mut lines = vec![one_line(&problem.cause)];
     lines.extend(problem.expectation().map(|reason| format!("Expected to fail: {reason}")));
-    if let Some(finding) = problem.finding {
-        lines.extend(wording::place(finding).map(|place| format!("Where: {place}")));
-        if let Some(fix) = &finding.fix {
-            lines.push(format!("Fix: {}", fix.summary));
-            lines.extend(fix.snippet.as_deref().map(|snippet| snippet.trim_end().to_owned()));
-        }
-    }
+    lines.extend(problem.finding.into_iter().flat_map(remedy));
     lines.push(format!("In {}", some_of(problem.hits(), 5)));
     let names = some_of(problem.names(), 1);
     Annotation {
@@ -63,6 +65,15 @@ fn annotation<'a>(problem: &Problem<'a>) -> Annotation<'a> {
         source: problem.finding.and_then(|finding| finding.source.as_ref()),
         message: lines.join("\n"),
     }
+}
+
+fn remedy(finding: &Finding) -> Vec<String> {
+    let mut lines = Vec::from_iter(wording::place(finding).map(|place| format!("Where: {place}")));
+    if let Some(fix) = &finding.fix {
+        lines.push(format!("Fix: {}", fix.summary));
+        lines.extend(fix.snippet.as_deref().map(|snippet| snippet.trim_end().to_owned()));
+    }
+    lines
 }
 
 fn commands(severity: &str, mut annotations: Vec<Annotation>) -> String {

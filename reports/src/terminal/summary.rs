@@ -20,6 +20,7 @@ const CELL_ROWS: usize = 30;
 
 pub(crate) fn summary(view: &RunView, palette: Palette) -> String {
     let mut out = StyledText::new(palette);
+    lint_warnings(&mut out, view);
     let problems = problems(view.cases());
     for shown in problems.iter().take(PROBLEMS) {
         problem(&mut out, shown);
@@ -81,6 +82,20 @@ fn problem(out: &mut StyledText, problem: &Problem) {
         let details =
             message.into_iter().chain([&case.record.details]).cloned().collect::<Vec<_>>();
         out.quote("detail", &details.join("\n"), DETAIL_LINES);
+    }
+}
+
+fn lint_warnings(out: &mut StyledText, view: &RunView) {
+    for (finding, cells) in view.lint_warnings() {
+        out.headline("WARN", &style(Tone::Tolerated), &finding.message);
+        if view.cells.len() > 1 {
+            out.field("in", &PLAIN, &some_of(cells, ENTRIES));
+        }
+        match &finding.allowed {
+            Some(reason) => out.field("allow", &PLAIN, &format!("allowed in config: {reason}")),
+            None => remedy(out, finding),
+        }
+        evidence(out, finding);
     }
 }
 

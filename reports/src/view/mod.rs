@@ -10,8 +10,8 @@ use std::hash::Hash;
 use std::sync::LazyLock;
 
 use pvcheck_model::comparison::Change;
-use pvcheck_model::finding::Finding;
-use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, RunRecord, Status};
+use pvcheck_model::finding::{Finding, Severity};
+use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, LINT, RunRecord, Status};
 use pvcheck_model::reproduction::Verdict;
 
 pub(crate) use self::outcome::{Outcome, Tone};
@@ -167,6 +167,19 @@ impl<'a> RunView<'a> {
                     (format!("{who} {how}: {}", what.join(", ")), &change.cell)
                 })
         }))
+    }
+
+    /// The warnings of `pvcheck lint`, each with its cells. A run shows its own as they are found.
+    pub fn lint_warnings(&self) -> Vec<(&'a Finding, Vec<&'a CellId>)> {
+        let cells = self.run.cells.iter();
+        let linted = cells.filter(|cell| cell.cases.iter().any(|case| case.scenario == LINT));
+        let warnings = linted.flat_map(|cell| {
+            let warnings = cell.lint.iter().filter(|it| it.severity == Severity::Warning);
+            warnings.map(|it| ((&it.message, &it.source), (it, &cell.id)))
+        });
+        let gathered =
+            |hits: Vec<(&'a Finding, _)>| (hits[0].0, hits.iter().map(|it| it.1).collect());
+        grouped(warnings).into_iter().map(|(_, hits)| gathered(hits)).collect()
     }
 
     /// The whole run's notes, each with its cells. Many that start alike are told as one.

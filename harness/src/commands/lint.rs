@@ -1,0 +1,158 @@
+//! `pvcheck lint`: what is wrong with a chart, told without a cluster.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use pvcheck_diagnosis::lint::intended_namespace;
+use pvcheck_host::Job;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::Tools;
+use pvcheck_install::{RenderContext, Rendered, Services, render};
+use pvcheck_model::error::{Context, Error, Result};
+use pvcheck_model::event::Event;
+use pvcheck_model::finding::{Finding, Severity};
+use pvcheck_model::object::Object;
+use pvcheck_model::record::{CaseRecord, CellRecord, Exit, LINT, RunRecord};
+use pvcheck_model::redact::Redact;
+use pvcheck_model::stop::Stop;
+use pvcheck_model::units::FormatVersion;
+use pvcheck_model::variant::{Package, Variant};
+use pvcheck_reports::{OutFolder, Reporters, Screen};
+use serde_json::{Value, json};
+
+use crate::config::Selection;
+use crate::output::print;
+use crate::plan::{self, Cell};
+
+const EXTENT: &str = "Lint read the objects and ran nothing. A pass does not show that the images \
+    start, that the driver works, or that the driver's own requests are allowed.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How to print the findings
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// A folder to write run.json, junit.xml and report.html in [default: none is written]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let (started, clock) = (Timestamp::now(), Instant::now());
+    let plan = plan::make(&args.selection)?;
+    if plan.shard.is_none() && !plan.cells.iter().any(Cell::installs) {
+        let cause = "there is nothing to lint; name a chart, manifests or a kustomization";
+        return Err(Error::Usage(cause.to_owned()));
+    }
+    let out = args.out.as_deref().map(OutFolder::open).transpose();
+    let out = out.map_err(|error| Error::Usage(format!("--out: {error}")))?;
+    let tools = Tools::new(Cache::for_user()?);
+    let mut run = RunRecord {
+        pvcheck_version: env!("CARGO_PKG_VERSION").to_owned(),
+        started,
+        shard: plan.shard.clone(),
+        cells: plan.cells.iter().map(|cell| lint_cell(cell, &tools)).collect(),
+        seconds: clock.elapsed().as_secs_f64(),
+        ..RunRecord::default()
+    };
+    run.redact();
+    let exit = run.exit();
+
+    let mut screen = Screen { live: false, ..Screen::stdout() };
+    if args.format == Format::Json {
+        // Standard output is the JSON alone. GitHub reads its commands from either stream.
+        let is_needed = screen.github || !matches!(exit, Exit::Passed | Exit::Failed);
+        screen.writer = if is_needed { Box::new(io::stderr()) } else { Box::new(io::sink()) };
+        print(&format!("{:#}\n", as_json(&run)))?;
+    }
+    let mut reporters = Reporters::on(screen, out);
+    reporters.event(&Event::RunFinished(Box::new(run)));
+    reporters.finish().cannot("write the reports")?;
+    Ok(exit)
+}
+
+fn lint_cell(cell: &Cell, tools: &Tools) -> CellRecord {
+    let clock = Instant::now();
+    let mut record = CellRecord {
+        id: cell.id.clone(),
+        started: Timestamp::now(),
+        notes: vec![EXTENT.to_owned()],
+        ..CellRecord::default()
+    };
+    let outcome = check(cell, tools, &mut record.notes).and_then(|findings| {
+        record.lint = findings;
+        let errors = record.lint.iter().filter(|it| it.severity == Severity::Error);
+        record.findings = errors.cloned().collect();
+        match record.findings.first() {
+            Some(first) => {
+                Err(Stop { findings: record.findings.clone(), ..Stop::failed(&first.message) })
+            }
+            None => Ok("no error was found".to_owned()),
+        }
+    });
+    record.seconds = clock.elapsed().as_secs_f64();
+    record.cases = vec![CaseRecord { seconds: record.seconds, ..CaseRecord::new(LINT, outcome) }];
+    record
+}
+
+fn check(cell: &Cell, tools: &Tools, notes: &mut Vec<String>) -> Result<Vec<Finding>, Stop> {
+    let package = cell.variant.package().ok_or(Stop::skipped("it installs nothing"))?;
+    let context =
+        RenderContext { tools, kubernetes: cell.kubernetes(), services: &Services::pending() };
+    let render = |package: &Package| render(package, &context, &Job::default());
+    let prerequisites = cell.variant.prerequisites.iter().map(render);
+    let prerequisites: Vec<Rendered> = prerequisites.collect::<Result<_>>()?;
+    let mut previous = cell.previous.as_ref().and_then(Variant::package).map(render).transpose()?;
+    let mut variant = render(package)?;
+
+    // Such manifests are installed with `kubectl apply --namespace`, and their bindings say which.
+    if package.namespace.is_none()
+        && package.chart.is_none()
+        && let Some(meant) =
+            intended_namespace(&variant.objects).filter(|it| *it != variant.namespace)
+    {
+        notes.push(format!(
+            "Objects that name no namespace were taken to be in {meant}, as their bindings say. \
+             A run needs `--namespace {meant}`."
+        ));
+        previous.iter_mut().chain([&mut variant]).for_each(|it| it.namespace.clone_from(&meant));
+    }
+    let findings = crate::lint::findings(cell, &variant, &prerequisites, previous.as_ref())?;
+    let has_error = findings.iter().any(|finding| finding.severity == Severity::Error);
+    if !has_error && !variant.objects.iter().any(is_checked) {
+        return Err(Stop::misconfigured("there is no workload, binding or class to check"));
+    }
+    Ok(findings)
+}
+
+fn is_checked(object: &Object) -> bool {
+    let kinds = ["RoleBinding", "ClusterRoleBinding", "StorageClass", "CSIDriver"];
+    object.is_workload() || kinds.contains(&object.kind())
+}
+
+/// The findings as `diagnose` gives them, each with its cell, and how each cell ended.
+fn as_json(run: &RunRecord) -> Value {
+    let (mut findings, mut cells) = (Vec::new(), Vec::new());
+    for CellRecord { id, lint, cases, notes, .. } in &run.cells {
+        let name = id.to_string();
+        findings.extend(lint.iter().map(|finding| {
+            let mut finding = json!(finding);
+            finding["cell"] = name.as_str().into();
+            finding
+        }));
+        cells.extend(cases.iter().map(|case| {
+            json!({"name": name, "status": case.status, "message": case.message, "notes": notes})
+        }));
+    }
+    json!({"format_version": FormatVersion, "findings": findings, "cells": cells})
+}

@@ -1,0 +1,36 @@
+//! Lints a cell's releases, for `pvcheck lint` and for the start of a run.
+
+use pvcheck_diagnosis::lint::{self, Input, in_namespace};
+use pvcheck_host::tools::KubernetesRelease;
+use pvcheck_install::Rendered;
+use pvcheck_model::error::Result;
+use pvcheck_model::finding::Finding;
+use pvcheck_model::object::Object;
+use pvcheck_model::yaml;
+
+use crate::plan::Cell;
+
+/// What is wrong with `variant` on the cell's cluster.
+pub fn findings<'a>(
+    cell: &Cell,
+    variant: &Rendered,
+    prerequisites: impl IntoIterator<Item = &'a Rendered>,
+    previous: Option<&Rendered>,
+) -> Result<Vec<Finding>> {
+    let placed = |it: &Rendered| in_namespace(&it.objects, &it.namespace);
+    let mut objects = placed(variant);
+    for class in [&cell.variant.storage_class, &cell.variant.snapshot_class] {
+        objects
+            .extend(class.file.as_deref().map(yaml::read_objects).transpose()?.unwrap_or_default());
+    }
+    let prerequisites: Vec<Object> = prerequisites.into_iter().flat_map(placed).collect();
+    Ok(lint::lint(Input {
+        objects: &objects,
+        prerequisites: &prerequisites,
+        previous: &previous.map(placed).unwrap_or_default(),
+        kubernetes: cell.kubernetes().map_or(KubernetesRelease::default().minor(), |it| it.minor),
+        is_cluster_empty: cell.is_throwaway(),
+        capabilities: &cell.variant.capabilities,
+        allow: &cell.variant.allow,
+    }))
+}
