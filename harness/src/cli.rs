@@ -51,6 +51,9 @@ enum Command {
     /// Serve the reference CSI driver
     #[command(name = "__csi-driver", hide = true)]
     CsiDriver(pvcheck_fixtures::csi::Args),
+    /// Run in place of a sidecar or of a vendor's program
+    #[command(name = "__stand-in", hide = true, subcommand)]
+    StandIn(pvcheck_fixtures::csi::StandIn),
     /// Edit a chart's objects on their way through Helm
     #[command(name = "__post-render", hide = true)]
     PostRender { edits: PathBuf },
@@ -86,18 +89,20 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Plan(args) => crate::commands::plan::run(*args),
         Command::Schema(args) => crate::commands::schema::run(args),
         Command::PostRender { edits } => print(&pvcheck_install::post_render(&edits)?),
-        Command::CsiDriver(args) => pvcheck_fixtures::csi::run(args)
-            .map(|()| Exit::Passed)
-            .map_err(|error| Error::Environment(error.to_string())),
-        Command::Ec2(args) => pvcheck_fixtures::ec2::run(args)
-            .map(|()| Exit::Passed)
-            .map_err(|error| Error::Environment(error.to_string())),
+        Command::CsiDriver(args) => served(pvcheck_fixtures::csi::run(args)),
+        Command::StandIn(program) => served(program.run()),
+        Command::Ec2(args) => served(pvcheck_fixtures::ec2::run(args)),
         Command::Diagnose(args) => crate::commands::diagnose::run(args),
         Command::Report(command) => crate::commands::report::run(command),
         Command::Clean(args) => crate::commands::clean::run(args),
         Command::Doctor => crate::commands::doctor::run(),
         Command::Completions { shell } => print(&completions(shell)),
     }
+}
+
+/// How a program that runs in a pod ended.
+fn served(outcome: std::io::Result<()>) -> Result<Exit> {
+    outcome.map(|()| Exit::Passed).map_err(|error| Error::Environment(error.to_string()))
 }
 
 fn completions(shell: clap_complete::Shell) -> String {

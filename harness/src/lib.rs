@@ -13,6 +13,8 @@ mod plan;
 mod repro;
 mod runner;
 mod session;
+mod sidecars;
+mod swap;
 mod trace;
 
 pub use cli::main;

@@ -21,4 +21,4 @@ pub use image::Image;
 pub use load::Load;
 pub use oci::go_architecture;
 pub use options::ImageOptions;
-pub use resolver::Images;
+pub use resolver::{Images, Origin};

@@ -10,12 +10,34 @@ use pvcheck_model::error::{Error, Result};
 use pvcheck_model::image::{ImageRef, ImageSource, Pull, Recipe};
 use pvcheck_model::record::ImageRecord;
 use pvcheck_model::sync::lock;
+use pvcheck_model::units::counted;
+use serde::Serialize;
 
 use crate::registry::Registries;
 use crate::{Image, ImageOptions, Load, load, recipe, registry};
 
 /// How often a thread that waits for another's image checks for cancellation.
 const CANCEL_CHECK: Duration = Duration::from_millis(50);
+
+/// Where an image would come from, as far as that is known without asking a registry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// An archive or an engine's image that was given with `--load`.
+    Loaded,
+    /// The variant's own recipe.
+    Recipe,
+    /// One of pvcheck's recipes.
+    BuiltInRecipe,
+    /// An earlier pull.
+    Cache,
+    /// Its registry.
+    Registry,
+    /// Its registry, or one of pvcheck's recipes if that fails.
+    RegistryOrBuiltInRecipe,
+    /// Nothing provides it.
+    Missing,
+}
 
 /// The images of one cell.
 pub struct Images {
@@ -96,6 +118,44 @@ impl Images {
         };
         self.settled.notify_all();
         outcome
+    }
+
+    /// Where [`Self::resolve`] would get `name`.
+    pub fn origin(&self, name: &ImageRef) -> Origin {
+        match (recipe_in(&self.options.built_in, name), self.options.pull) {
+            _ if self.load_of(name).is_some() => Origin::Loaded,
+            _ if self.overrides(name) => Origin::Recipe,
+            (Some(recipe), Pull::Auto) if stands_in(recipe) => Origin::RegistryOrBuiltInRecipe,
+            (Some(_), _) => Origin::BuiltInRecipe,
+            (None, Pull::Auto) => Origin::Registry,
+            (None, Pull::Never) if self.is_cached(name) => Origin::Cache,
+            (None, Pull::Never) => Origin::Missing,
+        }
+    }
+
+    /// Whether only a registry has `name`, and that registry does not answer.
+    pub fn is_out_of_reach(&self, name: &ImageRef, job: &Job) -> bool {
+        self.origin(name) == Origin::Registry
+            && matches!(self.registries.probe(name, &self.options, job), Err(Error::Environment(_)))
+            && !self.is_cached(name)
+    }
+
+    /// One message for all the images that are [`Origin::Missing`].
+    pub fn describe_missing(&self, names: &[ImageRef]) -> String {
+        let described = |name: &ImageRef| match self.near_misses(name).trim() {
+            "" => name.to_string(),
+            why => format!("{name} ({})", why.trim_end_matches('.')),
+        };
+        format!(
+            "nothing provides {} under `--pull never`: {}. {}",
+            counted(names.len(), "image"),
+            Vec::from_iter(names.iter().map(described)).join(", "),
+            self.ways_out("each")
+        )
+    }
+
+    fn is_cached(&self, name: &ImageRef) -> bool {
+        registry::cached(name, self.options.tools.cache()).is_some()
     }
 
     /// Whether a node that can reach registries should be left to pull `name` for itself.
@@ -182,6 +242,12 @@ impl Images {
     }
 
     fn with_ways_out(&self, name: &ImageRef, cause: String) -> Error {
+        let (near_misses, ways_out) = (self.near_misses(name), self.ways_out("the image"));
+        Error::Environment(format!("{cause}.{near_misses} {ways_out}"))
+    }
+
+    /// Why no recipe matches `name`, where one nearly does.
+    fn near_misses(&self, name: &ImageRef) -> String {
         let recipes = self.options.recipes.iter().chain(&self.options.built_in);
         let tags: std::collections::BTreeSet<_> = recipes
             .map(|recipe| &recipe.name)
@@ -193,11 +259,14 @@ impl Images {
             tags => format!(" There are recipes only for these tags: {tags}."),
         };
         let pinned = name.digest.as_ref().map_or("", |_| " No recipe can match a digest.");
+        format!("{known}{pinned}")
+    }
+
+    fn ways_out(&self, subject: &str) -> String {
         let pull = if self.pull() == Pull::Never { ", or use `--pull auto`" } else { "" };
-        Error::Environment(format!(
-            "{cause}.{known}{pinned} Give the image with `--load`, or give it a recipe under \
-             `images` in the variant{pull}."
-        ))
+        format!(
+            "Give {subject} with `--load`, or give it a recipe under `images` in the variant{pull}."
+        )
     }
 }
 

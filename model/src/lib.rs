@@ -23,6 +23,7 @@ pub mod recorder;
 pub mod redact;
 pub mod reproduction;
 pub mod stop;
+pub mod switch;
 pub mod sync;
 pub mod units;
 pub mod variant;

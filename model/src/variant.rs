@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::expected::Expected;
 use crate::image::Recipe;
 use crate::input::Source;
+use crate::switch::Switch;
 use crate::units::{FormatVersion, Scalar, Size, Span};
 
 /// One way to install one provisioner. Paths are relative to the file that holds it.
@@ -61,6 +62,8 @@ pub struct VariantFile {
     pub allow: Vec<AllowedDenial>,
     /// Runs no storage scenario, and only checks that nothing is forbidden.
     pub rbac_only: Option<bool>,
+    /// Runs pvcheck's CSI driver in place of the vendor's, so that no backend is needed.
+    pub swap_driver: Option<Switch<SwapDriver>>,
     /// The previous release, as a target, for the `upgrade` scenario.
     pub upgrade_from: Option<String>,
     /// An AWS IAM policy to run the EBS driver under, against a model of EC2.
@@ -99,6 +102,7 @@ pub struct Variant {
     pub provisioner_workload: Option<String>,
     pub allow: Vec<AllowedDenial>,
     pub rbac_only: bool,
+    pub swap_driver: Option<SwapDriver>,
     pub iam_policy: Option<PathBuf>,
     pub aws_partition: Option<String>,
     pub aws_cluster_tag: Option<String>,
@@ -307,6 +311,20 @@ impl std::fmt::Display for Capability {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
+}
+
+/// What pvcheck must be told where it cannot read a chart's layout.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SwapDriver {
+    /// The name that the vendor's driver gives itself.
+    pub name: Option<String>,
+    /// The names of the containers that serve the CSI socket.
+    pub containers: Vec<String>,
+    /// The path of that socket, in the containers that are not told it by a flag or a variable.
+    pub socket: Option<PathBuf>,
+    /// The names of further containers that are to do nothing.
+    pub idle: Vec<String>,
 }
 
 /// A denial that is known and harmless. A key that is left out matches all, as does `*`.

@@ -2,7 +2,7 @@
 //!
 //! pvcheck's own files are read strictly. Manifests are read as kubectl reads them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -218,21 +218,34 @@ pub fn read_objects(path: &Path) -> Result<Vec<Object>, InputError> {
         .read_dir()
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
         .map_err(|error| InputError::in_file(path, error))?;
-    files.retain(|file| {
-        !file.is_dir()
-            && file
-                .extension()
-                .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end == *known))
-    });
+    files.retain(|file: &PathBuf| is_data_file(file));
     if files.is_empty() {
         return Err(InputError::in_file(path, "holds no .yaml, .yml or .json file"));
     }
     files.sort();
     let mut objects = Vec::new();
     for file in files {
-        objects.extend(read_objects(&file)?);
+        match read_objects(&file) {
+            Err(_) if is_driver_definition(&file) => {}
+            read => objects.extend(read?),
+        }
     }
     Ok(objects)
+}
+
+/// Whether `file` is a `DriverDefinition` of Kubernetes' storage e2e suite, which drivers often
+/// keep among their manifests.
+pub fn is_driver_definition(file: &Path) -> bool {
+    let is_one = |text: &String| {
+        let has_info = |key| text.contains(key) && Outline::of(text).has(key);
+        ["DriverInfo", "driverInfo"].into_iter().any(has_info)
+    };
+    is_data_file(file) && read_text(file).as_ref().is_ok_and(is_one)
+}
+
+fn is_data_file(file: &Path) -> bool {
+    let is_known = |end| ["yaml", "yml", "json"].iter().any(|known| end == *known);
+    !file.is_dir() && file.extension().is_some_and(is_known)
 }
 
 /// Writes one YAML document that kubectl reads back unchanged.

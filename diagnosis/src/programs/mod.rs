@@ -4,6 +4,7 @@ mod catalogue;
 mod command_line;
 pub mod layout;
 pub mod requests;
+pub mod retired;
 mod serving;
 mod version;
 

@@ -2,8 +2,12 @@
 
 use clap::ValueEnum;
 use pvcheck_clusters::ClusterSpec;
+use pvcheck_host::cache::Cache;
+use pvcheck_host::tools::Tools;
+use pvcheck_images::Origin;
 use pvcheck_install::without_credentials;
 use pvcheck_model::error::{Error, Result};
+use pvcheck_model::image::ImageRef;
 use pvcheck_model::input::shown;
 use pvcheck_model::record::Exit;
 use pvcheck_model::units::FormatVersion;
@@ -12,7 +16,8 @@ use serde_json::{Value, json};
 
 use crate::config::Selection;
 use crate::output::print;
-use crate::plan::{self, Cell};
+use crate::plan::{self, Cell, Plan};
+use crate::runner::{Need, list_images};
 
 /// The most jobs that GitHub Actions makes from one matrix.
 const MOST_GITHUB_JOBS: usize = 256;
@@ -22,6 +27,9 @@ pub struct Args {
     /// How to print the cells
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
+    /// Render each cell, and list its images and where each would come from
+    #[arg(long)]
+    images: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -40,15 +48,52 @@ pub fn run(args: Args) -> Result<Exit> {
     if args.format == Format::GithubMatrix && args.selection.shard.is_some() {
         return Err(Error::Usage("a GitHub matrix chooses its own shards; drop --shard".into()));
     }
+    if args.format == Format::GithubMatrix && args.images {
+        return Err(Error::Usage("a GitHub matrix holds no images; drop --images".into()));
+    }
     let plan = plan::make(&args.selection)?;
-    print(&match args.format {
-        Format::Text => pvcheck_reports::printable(&table(&plan.cells)),
-        Format::Json => {
-            let cells: Vec<_> = plan.cells.iter().map(settings).collect();
+    let images = args.images.then(|| images_of(&plan)).transpose()?;
+    print(&match (args.format, images) {
+        (Format::Text, None) => pvcheck_reports::printable(&table(&plan.cells)),
+        (Format::Text, Some(images)) => {
+            Vec::from_iter(plan.cells.iter().zip(&images).map(image_table)).join("\n")
+        }
+        (Format::Json, images) => {
+            let mut cells: Vec<_> = plan.cells.iter().map(settings).collect();
+            for (cell, images) in cells.iter_mut().zip(images.into_iter().flatten()) {
+                let fields = |(name, need, origin)| json!({"name": name, "from": origin, "certain": need == Need::Certain});
+                cell["images"] = images.into_iter().map(fields).collect();
+            }
             format!("{:#}\n", json!({"format_version": FormatVersion, "cells": cells}))
         }
-        Format::GithubMatrix => format!("{}\n", github_matrix(&plan.cells)),
+        (Format::GithubMatrix, _) => format!("{}\n", github_matrix(&plan.cells)),
     })
+}
+
+/// The images of one cell.
+type Listed = Vec<(ImageRef, Need, Origin)>;
+
+fn images_of(plan: &Plan) -> Result<Vec<Listed>> {
+    let (tools, addon) = (Tools::new(Cache::for_user()?), plan.snapshot_addon()?);
+    plan.cells.iter().map(|cell| list_images(cell, addon.clone(), &tools)).collect()
+}
+
+fn image_table((cell, images): (&Cell, &Listed)) -> String {
+    let width = images.iter().map(|(name, ..)| name.to_string().len()).max().unwrap_or(0);
+    let row = |(name, need, origin): &(ImageRef, Need, Origin)| {
+        let origin = match origin {
+            Origin::Loaded => "--load",
+            Origin::Recipe => "the variant's recipe",
+            Origin::BuiltInRecipe => "pvcheck's recipe",
+            Origin::Cache => "the cache",
+            Origin::Registry => "its registry",
+            Origin::RegistryOrBuiltInRecipe => "its registry, or else pvcheck's recipe",
+            Origin::Missing => "missing",
+        };
+        let doubt = if *need == Need::Certain { "" } else { " (may not be needed)" };
+        format!("  {:width$}  {origin}{doubt}\n", name.to_string())
+    };
+    format!("{}\n{}", cell.id, String::from_iter(images.iter().map(row)))
 }
 
 fn table(cells: &[Cell]) -> String {
@@ -127,6 +172,8 @@ fn settings(cell: &Cell) -> Value {
         "capabilities": variant.capabilities,
         "allow": variant.allow,
         "rbac_only": variant.rbac_only,
+        "swap_driver": variant.swap_driver.is_some(),
+        "sidecars": cell.sidecars.to_string(),
         "scenarios": cell.scenarios,
         "load": cell.loads,
         "pull": cell.pull,

@@ -18,7 +18,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use strum::VariantNames;
 
-use super::{Position, target};
+use super::{Position, Sidecars, target};
 
 pub const DEFAULT_FILE: &str = "pvcheck.yaml";
 
@@ -40,6 +40,8 @@ pub struct Config {
     pub helm: Vec<HelmMajor>,
     /// Also tests every chart in another namespace, under another release name.
     pub relocated: bool,
+    /// Versions of the CSI sidecars. Every variant is tested with each entry.
+    pub sidecars: Vec<Sidecars>,
     /// Where to test: each a provider, or a cluster's keys. The default is `auto`.
     #[schemars(length(min = 1))]
     pub clusters: Vec<Short<ClusterEntry>>,
@@ -47,8 +49,8 @@ pub struct Config {
     pub kubernetes: Vec<KubernetesVersion>,
     /// Cells to leave out.
     pub exclude: Vec<CellPattern>,
-    /// Cells to add, whatever `exclude` says. One may have a `kubernetes`, `helm` or `relocated`
-    /// that the rest lack.
+    /// Cells to add, whatever `exclude` says. One may have a `kubernetes`, `helm`, `relocated` or
+    /// `sidecars` that the rest lack.
     pub include: Vec<CellPattern>,
     /// The scenarios to run, in which `*` matches anything. The default is all.
     pub scenarios: Vec<String>,
@@ -118,6 +120,9 @@ pub struct CellPattern {
     /// Whether the chart is relocated.
     #[serde(deserialize_with = "given")]
     pub relocated: Option<bool>,
+    /// The versions of the sidecars.
+    #[serde(deserialize_with = "given")]
+    pub sidecars: Option<Sidecars>,
     /// The cluster's name.
     #[serde(deserialize_with = "given")]
     pub cluster: Option<String>,

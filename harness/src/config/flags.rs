@@ -7,11 +7,13 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use pvcheck_clusters::ProviderKind;
 use pvcheck_model::image::Pull;
+use pvcheck_model::switch::Switch;
 use pvcheck_model::units::{Size, Span};
 use pvcheck_model::variant::{ClassChoice, HelmMajor, VariantFile};
 use pvcheck_model::version::KubernetesVersion;
 use strum::VariantNames;
 
+use super::Sidecars;
 use super::values::{Assignments, ShardChoice, dns_label};
 
 /// Everything on the command line that decides which cells there are.
@@ -63,6 +65,12 @@ pub struct VariantFlags {
     /// Run no storage scenario, and only check that nothing is forbidden
     #[arg(long, help_heading = WHAT)]
     pub rbac_only: bool,
+    /// Run pvcheck's CSI driver in place of the vendor's, so that no backend is needed
+    #[arg(long, help_heading = WHAT)]
+    pub swap_driver: bool,
+    /// Run other versions of the CSI sidecars than the variant ships
+    #[arg(long, value_name = "newest|NAME=TAG", help_heading = WHAT)]
+    pub sidecars: Vec<Sidecars>,
     /// The storage class to test
     #[arg(long, value_name = "NAME|FILE", help_heading = WHAT)]
     pub storage_class: Option<String>,
@@ -140,6 +148,7 @@ impl Selection {
             size: flags.size,
             timeout: self.timeout,
             rbac_only: flags.rbac_only.then_some(true),
+            swap_driver: flags.swap_driver.then(Switch::on),
             upgrade_from: flags.upgrade_from.clone(),
             iam_policy: flags.iam_policy.clone(),
             aws_partition: flags.aws_partition.clone(),

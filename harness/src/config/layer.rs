@@ -87,6 +87,7 @@ impl Layer {
             provisioner_workload: keys.provisioner_workload,
             allow: keys.allow,
             rbac_only: keys.rbac_only == Some(true),
+            swap_driver: keys.swap_driver.and_then(|switch| switch.0),
             iam_policy: keys.iam_policy,
             aws_partition: keys.aws_partition,
             aws_cluster_tag: keys.aws_cluster_tag,
@@ -127,6 +128,10 @@ fn overlay(base: VariantFile, top: VariantFile) -> VariantFile {
         provisioner_workload: top.provisioner_workload.or(base.provisioner_workload),
         allow: joined(base.allow, top.allow),
         rbac_only: top.rbac_only.or(base.rbac_only),
+        swap_driver: match (base.swap_driver, top.swap_driver) {
+            (Some(base), Some(top)) => Some(base.under(top)),
+            (base, top) => top.or(base),
+        },
         upgrade_from: top.upgrade_from.or(base.upgrade_from),
         aws_partition: top.aws_partition.or(base.aws_partition),
         aws_cluster_tag: top.aws_cluster_tag.or(base.aws_cluster_tag),

@@ -59,7 +59,11 @@ impl<'a> Loader<'a> {
 
     fn base(&mut self, word: &str, place: &Position) -> Result<Layer> {
         let file = match Target::of(word, place, self.built_ins)? {
-            Target::Plain(variant) => return Ok((*variant).into()),
+            Target::Plain(variant) => {
+                let defined = variant.driver_definition.as_deref().map(driver_definition::read);
+                let defined = Layer::from(defined.transpose()?.unwrap_or_default());
+                return Ok(defined.under((*variant).into()));
+            }
             Target::Bundled => {
                 let keys = VariantFile { name: Some(word.to_owned()), ..VariantFile::default() };
                 return Ok(Layer { bundled: true, ..keys.into() });

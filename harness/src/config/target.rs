@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::input::{BUILT_IN_SCHEME, closest, is_remote, is_url, read_text, shown};
 use pvcheck_model::variant::{Chart, VariantFile};
-use pvcheck_model::yaml::Outline;
+use pvcheck_model::yaml::{Outline, is_driver_definition};
 
 use super::{BuiltIns, DEFAULT_FILE, Position, chart};
 
@@ -101,12 +101,21 @@ fn folder(path: &Path, place: &Position) -> Result<Target> {
         of_chart(Chart { source: path.display().to_string(), ..Chart::default() }, place)
     } else if KUSTOMIZATION_FILES.into_iter().any(holds) {
         let variant = VariantFile { kustomize: Some(path.to_owned()), ..VariantFile::default() };
-        Ok(plain(&folder_name(path), variant))
+        Ok(plain(&folder_name(path), with_definition_in(path, variant)))
     } else if holds(DEFAULT_FILE) {
         Err(not_a_target(&path.join(DEFAULT_FILE), place))
     } else {
-        Ok(of_manifests(&folder_name(path), path.display().to_string()))
+        let manifests = vec![path.display().to_string()];
+        let variant = VariantFile { manifests, ..VariantFile::default() };
+        Ok(plain(&folder_name(path), with_definition_in(path, variant)))
     }
+}
+
+/// Takes the folder's `DriverDefinition`. Of several, only the user can say which applies.
+fn with_definition_in(folder: &Path, variant: VariantFile) -> VariantFile {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut found: Vec<_> = files.filter(|file| is_driver_definition(file)).collect();
+    VariantFile { driver_definition: found.pop().filter(|_| found.is_empty()), ..variant }
 }
 
 fn file(path: &Path, place: &Position) -> Result<Target> {

@@ -9,7 +9,9 @@ use pvcheck_model::input::suggest;
 use pvcheck_model::variant::{HelmMajor, VariantFile};
 
 use super::clusters::{self, ClusterAxis};
-use crate::config::{BuiltIns, Config, Layer, Loader, Position, Selection, ValuesEntry, ci_values};
+use crate::config::{
+    BuiltIns, Config, Layer, Loader, Position, Selection, Sidecars, ValuesEntry, ci_values,
+};
 
 /// The name of what an existing cluster already runs, when no class names it.
 const INSTALLED: &str = "installed";
@@ -18,6 +20,7 @@ pub(super) struct Axes {
     pub variants: Vec<VariantAxis>,
     pub helm: Vec<HelmMajor>,
     pub relocated: bool,
+    pub sidecars: Vec<Sidecars>,
     pub clusters: Vec<ClusterAxis>,
 }
 
@@ -74,7 +77,12 @@ impl Axes {
             .map(|variant| VariantAxis::new(variant, selection, config))
             .collect::<Result<_>>()?;
         let helm = if variant.helm.is_empty() { &config.helm } else { &variant.helm }.clone();
-        Ok(Self { variants, helm, relocated: variant.relocated || config.relocated, clusters })
+        let sidecars = match &*variant.sidecars {
+            [] => config.sidecars.clone(),
+            flags => vec![flags.iter().fold(Sidecars::default(), Sidecars::and)],
+        };
+        let relocated = variant.relocated || config.relocated;
+        Ok(Self { variants, helm, relocated, sidecars, clusters })
     }
 }
 

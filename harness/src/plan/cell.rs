@@ -8,6 +8,8 @@ use pvcheck_model::version::KubernetesVersion;
 use pvcheck_suites::{SCENARIOS, Script};
 use wildmatch::WildMatch;
 
+use crate::config::Sidecars;
+
 /// All that it takes to run one cell.
 #[derive(Clone, Debug)]
 pub struct Cell {
@@ -15,6 +17,7 @@ pub struct Cell {
     pub variant: Variant,
     /// The release to upgrade from.
     pub previous: Option<Variant>,
+    pub sidecars: Sidecars,
     /// The variant's own scenarios.
     pub scripts: Vec<Script>,
     pub cluster: ClusterSpec,

@@ -11,7 +11,7 @@ use wildmatch::WildMatch;
 
 use super::axes::{Axes, VariantAxis};
 use super::clusters::ClusterAxis;
-use crate::config::{CellPattern, Config, Position, Selection, ValuesEntry};
+use crate::config::{CellPattern, Config, Position, Selection, Sidecars, ValuesEntry};
 
 /// Every cell is a cluster to start, so a larger product is a mistake.
 const MOST_CELLS: usize = 10_000;
@@ -23,6 +23,8 @@ pub(super) struct Point<'a> {
     pub values: Option<&'a ValuesEntry>,
     pub helm: Option<HelmMajor>,
     pub relocated: bool,
+    /// None where they are as shipped.
+    pub sidecars: Option<&'a Sidecars>,
     pub cluster: &'a ClusterAxis,
     pub kubernetes: Option<&'a KubernetesVersion>,
 }
@@ -34,6 +36,9 @@ impl Point<'_> {
         parts.extend(self.values.map(|values| values.name.clone()));
         parts.extend(self.helm.map(|major| format!("helm{}", major as u8)));
         parts.extend(self.relocated.then(|| "relocated".to_owned()));
+        parts.extend(self.sidecars.into_iter().flat_map(Sidecars::name_parts));
+        let swap = self.variant.variant.keys.swap_driver.as_ref();
+        parts.extend(swap.and_then(|switch| switch.0.as_ref()).map(|_| "swapped".to_owned()));
         CellId { variant: parts.join("-"), cluster: self.cluster.name_at(self.kubernetes) }
     }
 
@@ -49,6 +54,8 @@ impl Point<'_> {
             && named(&pattern.cluster, &[&self.cluster.name(), &id.cluster])
             && pattern.helm.is_none_or(|helm| self.helm == Some(helm))
             && pattern.relocated.is_none_or(|relocated| relocated == self.relocated)
+            && (pattern.sidecars.as_ref())
+                .is_none_or(|wanted| *wanted == self.sidecars.cloned().unwrap_or_default())
             && pattern.kubernetes.as_ref().is_none_or(|wanted| version == Some(wanted.bare()))
     }
 }
@@ -64,6 +71,8 @@ pub(super) fn points<'a>(
     let narrowed = !targets.is_empty()
         || !what.values.is_empty()
         || !what.helm.is_empty()
+        || !what.sidecars.is_empty()
+        || what.swap_driver
         || !flags.kubernetes.is_empty()
         || flags.cluster.is_some()
         || flags.node_image.is_some();
@@ -83,6 +92,7 @@ pub(super) fn points<'a>(
             kubernetes: pattern.kubernetes.as_ref().filter(|_| flags.kubernetes.is_empty()),
             helm: pattern.helm.filter(|_| what.helm.is_empty()),
             relocated: pattern.relocated == Some(true),
+            sidecars: pattern.sidecars.as_ref().filter(|_| what.sidecars.is_empty()),
         };
         let mut added = product(axes, beyond)?;
         added.retain(|point| point.matches(pattern));
@@ -103,16 +113,20 @@ struct Beyond<'a> {
     kubernetes: Option<&'a KubernetesVersion>,
     helm: Option<HelmMajor>,
     relocated: bool,
+    sidecars: Option<&'a Sidecars>,
 }
 
 fn product<'a>(axes: &'a Axes, beyond: Beyond<'a>) -> Result<Vec<Point<'a>>> {
     let mut places = Vec::new();
+    let sidecars = beyond.sidecars.map_or(&*axes.sidecars, std::slice::from_ref);
     for cluster in &axes.clusters {
         let versions = match beyond.kubernetes {
             Some(version) if !cluster.is_pinned() => std::slice::from_ref(version),
             _ => &cluster.versions,
         };
-        places.extend(each_or_none(versions).map(|version| (cluster, version)));
+        for sidecars in each_or_none(sidecars).map(|it| it.filter(|it| !it.are_shipped())) {
+            places.extend(each_or_none(versions).map(|version| (sidecars, cluster, version)));
+        }
     }
     let majors = if beyond.helm.is_some() { beyond.helm.as_slice() } else { &axes.helm };
     let mut points = Vec::new();
@@ -122,11 +136,12 @@ fn product<'a>(axes: &'a Axes, beyond: Beyond<'a>) -> Result<Vec<Point<'a>>> {
         for values in each_or_none(&variant.values) {
             for helm in each_or_none(if is_chart { majors } else { &[] }) {
                 for relocated in [false].into_iter().chain(relocates.then_some(true)) {
-                    points.extend(places.iter().map(|&(cluster, kubernetes)| Point {
+                    points.extend(places.iter().map(|&(sidecars, cluster, kubernetes)| Point {
                         variant,
                         values,
                         helm: helm.copied(),
                         relocated,
+                        sidecars,
                         cluster,
                         kubernetes,
                     }));
@@ -182,5 +197,6 @@ fn distinct<'a>(points: Vec<Point<'a>>, place: &Position) -> Result<Vec<Point<'a
 /// `1.34` and `v1.34` are one version, and equal names have already shown that the versions agree.
 fn same_settings(a: &Point, b: &Point) -> bool {
     a.variant.variant.keys == b.variant.variant.keys
+        && a.sidecars == b.sidecars
         && (a.values, a.helm, a.relocated, a.cluster) == (b.values, b.helm, b.relocated, b.cluster)
 }

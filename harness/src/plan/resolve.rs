@@ -10,7 +10,7 @@ use pvcheck_install::Services;
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::input::{InputError, read_text, shown, suggest};
 use pvcheck_model::record::{CellId, INSTALL, NO_FORBIDDEN};
-use pvcheck_model::variant::{ClassChoice, ExpectedFailure, Package, VariantFile};
+use pvcheck_model::variant::{ClassChoice, ExpectedFailure, Package, Variant, VariantFile};
 use pvcheck_model::yaml;
 use pvcheck_suites::Script;
 use wildmatch::WildMatch;
@@ -18,6 +18,7 @@ use wildmatch::WildMatch;
 use super::Cell;
 use super::matrix::Point;
 use crate::config::{Config, Layer, Loader, Position, Selection};
+use crate::sidecars::FLAGS_CASE;
 
 const RELOCATED_NAMESPACE: &str = "pvcheck-elsewhere";
 const RELOCATED_RELEASE: &str = "relocated";
@@ -49,6 +50,7 @@ pub(super) fn cells(
             id,
             variant: layer.resolve(throwaway),
             previous: previous.as_ref().map(|previous| previous.resolve(throwaway)),
+            sidecars: point.sidecars.cloned().unwrap_or_default(),
             scripts: load_scripts(&layer.keys.scenarios)?,
             cluster,
             may_disrupt: throwaway || point.cluster.entry.allow_disruption,
@@ -60,6 +62,7 @@ pub(super) fn cells(
             },
             pull: selection.cluster.pull.or(config.pull).unwrap_or_default(),
         };
+        check_substitutes(&cell)?;
         // The cells of one variant differ only in their clusters, so its files are read once.
         if checked.insert(cell.id.variant.clone()) {
             check_files(&cell, &layer, previous.as_ref())?;
@@ -166,6 +169,22 @@ fn check_fit(
     Err(Error::Usage(format!("{id}: {cause}")))
 }
 
+/// Refuses a swapped driver or other sidecars where they cannot run.
+fn check_substitutes(cell: &Cell) -> Result<()> {
+    let Variant { swap_driver, iam_policy, .. } = &cell.variant;
+    let is_swapped = swap_driver.is_some();
+    let cause = if !cell.installs() && (is_swapped || !cell.sidecars.are_shipped()) {
+        "--swap-driver and --sidecars change what pvcheck installs, and here it installs nothing"
+    } else if is_swapped && iam_policy.is_some() {
+        "--iam-policy tests the vendor's own driver, which --swap-driver removes; choose one"
+    } else if is_swapped && cell.cluster.nodes().is_some_and(|nodes| nodes.workers > 0) {
+        crate::swap::ONE_NODE
+    } else {
+        return Ok(());
+    };
+    Err(Error::Usage(format!("{}: {cause}", cell.id)))
+}
+
 /// Takes the class's name from its file.
 fn name_class(class: &mut ClassChoice, kind: &str) -> Result<()> {
     let Some(file) = &class.file else { return Ok(()) };
@@ -224,7 +243,8 @@ fn check_files(cell: &Cell, layer: &Layer, previous: Option<&Layer>) -> Result<(
 }
 
 fn check_glob(glob: &str, cells: &[Cell]) -> Result<(), String> {
-    let names = || cells.iter().flat_map(Cell::scenario_names).chain([INSTALL, NO_FORBIDDEN]);
+    let names =
+        || cells.iter().flat_map(Cell::scenario_names).chain([INSTALL, NO_FORBIDDEN, FLAGS_CASE]);
     let pattern = WildMatch::new(glob);
     if names().any(|name| pattern.matches(name)) {
         return Ok(());

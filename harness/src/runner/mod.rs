@@ -12,8 +12,10 @@ mod evidence;
 mod forbidden;
 mod health;
 mod install;
+mod needed_images;
 mod observe;
 mod prepare;
+mod substitutes;
 mod suite;
 mod teardown;
 mod upgrade;
@@ -41,6 +43,8 @@ use tracing::Instrument;
 use self::context::CellContext;
 pub use self::context::Options;
 use self::discover::{Discovered, Discovery};
+pub use self::needed_images::Need;
+pub use self::prepare::list_images;
 use self::verdict::{CaseResult, CellEvidence};
 use crate::plan::Cell;
 use crate::trace::CellTrace;
@@ -126,6 +130,7 @@ impl Runner {
             Err(error) => return not_installed(cell, cell.cluster.kind(), error, recorder),
         };
         prepared.releases.lint.iter().cloned().for_each(|finding| recorder.linted(finding));
+        prepared.releases.notes().for_each(|note| recorder.note(note));
         let provider = prepared.cluster.kind();
         let cluster = match prepared.create_cluster(cell, recorder, &job).await {
             Ok(cluster) => cluster,
@@ -147,6 +152,12 @@ impl Runner {
             }
             Err(error) => not_installed(cell, provider, error, recorder),
         };
+        if cell.variant.swap_driver.is_none()
+            && cell.variant.iam_policy.is_none()
+            && let Some(hint) = crate::swap::for_red_run(&run.record, &run.installed)
+        {
+            recorder.note(&hint);
+        }
         let keep = options.keep && cell.is_throwaway();
         let export_logs = run.record.exit() != Exit::Passed && !self.cancel.is_cancelled();
         if let Err(error) = teardown::tear_down(cluster, recorder, keep, export_logs).await {
@@ -181,6 +192,9 @@ async fn test(context: &CellContext<'_>) -> CellRun {
     }
     suite.clean_up().await;
     discovery.remove_made_classes().await;
+    let release = context.prepared.releases.variant.as_ref();
+    let flags = release.and_then(|release| release.substitutes.flags_case());
+    results.extend(flags.map(|case| context.report(case.into())));
     results.push(forbidden::check(context).await);
     CellRun { record: judge(context, &results).await, installed }
 }

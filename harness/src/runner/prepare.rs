@@ -1,15 +1,14 @@
 //! The first two phases: settle all that a cell installs, so that bad input costs no cluster, and
 //! create the cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
 use pvcheck_clusters::{Cluster, ClusterRequest, ClusterSpec};
 use pvcheck_diagnosis::programs::Program;
 use pvcheck_host::tools::Tools;
 use pvcheck_host::{Job, blocking};
-use pvcheck_images::{ImageOptions, Images};
+use pvcheck_images::{ImageOptions, Images, Origin};
 use pvcheck_install::{RenderContext, Rendered, Services};
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::finding::Finding;
@@ -23,11 +22,14 @@ use pvcheck_model::recorder::Recorder;
 use pvcheck_model::variant::{Capability, Package, Variant};
 use pvcheck_model::version::KubernetesVersion;
 use pvcheck_observe::ImageUse;
-use regex::Regex;
 
+use super::needed_images::{self, Need, Needed};
+use super::substitutes::Substitutes;
 use super::teardown::with_cluster_logs;
 use crate::aws::Aws;
+use crate::config::Sidecars;
 use crate::plan::Cell;
+use crate::swap::Swap;
 
 /// All that is settled before a cluster starts.
 pub struct Prepared {
@@ -43,6 +45,7 @@ pub struct Prepared {
 pub struct Release {
     pub package: Package,
     pub rendered: Rendered,
+    pub substitutes: Substitutes,
     aws: Option<Aws>,
 }
 
@@ -79,23 +82,47 @@ pub async fn prepare(
         Renderer { tools: tools.clone(), kubernetes: cell.kubernetes().cloned(), job: job.clone() };
     let (cell, snapshot_addon) = (cell.clone(), snapshot_addon.clone());
     blocking(move || {
-        let releases = Releases::of(&cell, snapshot_addon, &renderer)?;
-        let recipes =
-            [&cell.variant].into_iter().chain(&cell.previous).flat_map(|it| it.images.clone());
-        let options = ImageOptions {
-            pull: cell.pull,
-            loads: cell.loads.clone(),
-            recipes: recipes
-                .chain(releases.aws.as_ref().map(|_| crate::aws::recipe()).transpose()?)
-                .collect(),
-            built_in: pvcheck_fixtures::recipes(),
-            mirrors: cell.cluster.nodes().map(|nodes| nodes.mirrors.clone()).unwrap_or_default(),
-            ..ImageOptions::new(renderer.tools.clone())
-        };
-        let images = Arc::new(Images::new(options, &renderer.job)?);
-        Ok(Prepared { cluster: cell.cluster.resolve(&renderer.job)?, images, releases, renderer })
+        let images = Arc::new(images_of(&cell, &renderer)?);
+        // Only a user who asked for substitutes has a registry asked about them.
+        let may_ask = cell.variant.swap_driver.is_some() || !cell.sidecars.are_shipped();
+        let releases = Releases::of(&cell, snapshot_addon, &renderer, &|image| {
+            images.origin(image) == Origin::Missing
+                || may_ask && images.is_out_of_reach(image, &renderer.job)
+        })?;
+        let cluster = cell.cluster.resolve(&renderer.job)?;
+        let objects = releases.variant.as_ref().map_or(&[][..], |it| &it.rendered.objects);
+        needed_images::check(&releases.images(&cell), &images, &cluster, objects)?;
+        Ok(Prepared { cluster, images, releases, renderer })
     })
     .await
+}
+
+/// Each image that `cell` may need, and where it would come from. No registry is asked.
+pub fn list_images(
+    cell: &Cell,
+    snapshot_addon: Package,
+    tools: &Tools,
+) -> Result<Vec<(ImageRef, Need, Origin)>> {
+    let kubernetes = cell.kubernetes().cloned();
+    let renderer = Renderer { tools: tools.clone(), kubernetes, job: Job::default() };
+    let images = images_of(cell, &renderer)?;
+    let is_missing = |image: &ImageRef| images.origin(image) == Origin::Missing;
+    let needed = Releases::of(cell, snapshot_addon, &renderer, &is_missing)?.images(cell);
+    Ok(needed.iter().map(|(image, need)| (image.clone(), *need, images.origin(image))).collect())
+}
+
+fn images_of(cell: &Cell, renderer: &Renderer) -> Result<Images> {
+    let recipes =
+        [&cell.variant].into_iter().chain(&cell.previous).flat_map(|it| it.images.clone());
+    let options = ImageOptions {
+        pull: cell.pull,
+        loads: cell.loads.clone(),
+        recipes: recipes.chain([crate::aws::recipe()?]).collect(),
+        built_in: pvcheck_fixtures::recipes(),
+        mirrors: cell.cluster.nodes().map(|nodes| nodes.mirrors.clone()).unwrap_or_default(),
+        ..ImageOptions::new(renderer.tools.clone())
+    };
+    Images::new(options, &renderer.job)
 }
 
 impl Prepared {
@@ -105,12 +132,9 @@ impl Prepared {
         recorder: &Recorder,
         job: &Job,
     ) -> Result<Arc<dyn Cluster>> {
-        let mut preload = self.releases.images();
-        preload
-            .extend(pvcheck_suites::PROBE_IMAGE.parse().ok().filter(|_| !cell.variant.rbac_only));
         let request = ClusterRequest {
             images: self.images.clone(),
-            preload: preload.into_iter().collect(),
+            preload: self.releases.images(cell).into_keys().collect(),
             test_bundled: cell.tests_bundled(),
         };
         let (spec, recorder, job) = (self.cluster.clone(), recorder.clone(), job.clone());
@@ -164,6 +188,7 @@ impl Renderer {
         Ok(Release {
             rendered: self.render(package, &Services::pending())?,
             package: package.clone(),
+            substitutes: Substitutes::default(),
             aws: None,
         })
     }
@@ -171,6 +196,7 @@ impl Renderer {
     /// Renders `release` again, with the real addresses of the Services that it refers to.
     pub fn with_addresses(&self, release: &Release, services: &Services) -> Result<Rendered> {
         let mut rendered = self.render(&release.package, services)?;
+        release.substitutes.repeat(&mut rendered)?;
         if let Some(aws) = &release.aws {
             aws.rewire(&mut rendered.objects)?;
         }
@@ -179,7 +205,12 @@ impl Renderer {
 }
 
 impl Releases {
-    fn of(cell: &Cell, snapshot_addon: Package, renderer: &Renderer) -> Result<Self> {
+    fn of(
+        cell: &Cell,
+        snapshot_addon: Package,
+        renderer: &Renderer,
+        is_unavailable: &dyn Fn(&ImageRef) -> bool,
+    ) -> Result<Self> {
         let variant = &cell.variant;
         let Some(package) = variant.package() else {
             return Ok(Self {
@@ -189,17 +220,29 @@ impl Releases {
         };
         let upgrades = cell.selects("upgrade") && !variant.rbac_only;
         let previous = cell.previous.as_ref().and_then(Variant::package).filter(|_| upgrades);
-        let prerequisites: Vec<_> =
+        let prerequisites: Vec<Release> =
             variant.prerequisites.iter().map(|it| renderer.release(it)).collect::<Result<_>>()?;
         let mut previous = previous.map(|previous| renderer.release(previous)).transpose()?;
         let mut release = renderer.release(package)?;
+        let swap = Swap::of(variant, prerequisites.iter().map(|it| it.rendered.clone()).collect());
+        // The previous release keeps its sidecars, so that an upgrade shows the change of version.
+        let previous_sidecars = previous.as_mut().map(|it| (it, Sidecars::default()));
+        for (release, sidecars) in
+            previous_sidecars.into_iter().chain([(&mut release, cell.sidecars.clone())])
+        {
+            release.substitutes =
+                Substitutes::make(&mut release.rendered, sidecars, swap.clone(), |image| {
+                    image.parse().is_ok_and(|image| is_unavailable(&image))
+                })?;
+        }
         let lint = crate::lint::findings(
             cell,
             &release.rendered,
             prerequisites.iter().map(|it| &it.rendered),
             previous.as_ref().map(|it| &it.rendered),
         )?;
-        let aws = Aws::of(variant, &release.rendered.objects, cell.is_throwaway())?;
+        let vendors = if swap.is_some() { &[][..] } else { &release.rendered.objects };
+        let aws = Aws::of(variant, vendors, cell.is_throwaway())?;
         if let Some(aws) = &aws {
             for release in previous.iter_mut().chain([&mut release]) {
                 aws.rewire(&mut release.rendered.objects)?;
@@ -232,36 +275,16 @@ impl Releases {
         all.flat_map(|release| &release.rendered.objects)
     }
 
-    /// The images that pods are likely to name: the workloads', and those of pod templates in
-    /// ConfigMaps.
-    fn images(&self) -> BTreeSet<ImageRef> {
-        static IMAGE_LINE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?m)^[\s-]*image:[ \t]*["']?([^\s"']+)"#).expect("a valid pattern")
-        });
-        let mut images = BTreeSet::new();
-        for object in self.objects() {
-            let map = Some(object)
-                .filter(|it| it.kind() == ConfigMap::KIND)
-                .and_then(Object::parse::<ConfigMap>);
-            for text in map.and_then(|map| map.data).unwrap_or_default().values() {
-                images
-                    .extend(IMAGE_LINE.captures_iter(text).filter_map(|line| line[1].parse().ok()));
-            }
-            let is_for_windows = |pod: &PodSpec| {
-                pod.node_selector
-                    .iter()
-                    .flatten()
-                    .any(|(key, os)| key == "kubernetes.io/os" && os == "windows")
-            };
-            let has_no_replicas =
-                object.is_workload() && object.typed().and_then(|it| it.replicas()) == Some(0);
-            for pod in
-                object.pod_spec().iter().filter(|pod| !has_no_replicas && !is_for_windows(pod))
-            {
-                images.extend(pod.all_containers().filter_map(|it| it.image.text().parse().ok()));
-            }
-        }
-        images
+    /// What every report must say of the containers that were replaced.
+    pub fn notes(&self) -> impl Iterator<Item = &String> {
+        self.variant.iter().chain(&self.previous).flat_map(|it| &it.substitutes.changes.notes)
+    }
+
+    fn images(&self, cell: &Cell) -> Needed {
+        let mut needed = needed_images::of(self.objects());
+        let probe = pvcheck_suites::PROBE_IMAGE.parse().ok().filter(|_| !cell.variant.rbac_only);
+        needed.extend(probe.map(|image| (image, Need::Certain)));
+        needed
     }
 }
 

@@ -13,7 +13,7 @@ use pvcheck_install::Installer;
 use pvcheck_kube::Resource;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::{Object, ObjectRef};
-use pvcheck_model::stop::Result;
+use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::sync::lock;
 use pvcheck_model::variant::Capability;
 use pvcheck_observe::Observer;
@@ -97,6 +97,9 @@ impl<'a> Discovery<'a> {
         subject.drivers = waiter.list().await?;
         subject.drivers.retain(|driver| provisioners.contains(driver.name()));
         subject.nodes = waiter.list().await?;
+        if cell.variant.swap_driver.is_some() && subject.nodes.len() > 1 {
+            return Err(Stop::misconfigured(crate::swap::ONE_NODE));
+        }
         subject.csi_nodes = waiter.list().await?;
         let wants_snapshots = subject
             .declared

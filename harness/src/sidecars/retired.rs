@@ -1,0 +1,98 @@
+//! Takes out the flags that a newer sidecar would exit on, so that the run can show what else the
+//! change of version breaks.
+
+use pvcheck_diagnosis::programs::layout::SidecarKind;
+use pvcheck_diagnosis::programs::retired::{RETIRED, Setting};
+
+const GATES: &str = "feature-gates";
+
+/// One setting that was taken out.
+pub struct Removal {
+    pub what: String,
+    pub advice: String,
+}
+
+/// Removes from `args` what was retired after the release `from`, and up to the release `to`.
+pub fn remove(
+    args: &mut Vec<String>,
+    kind: SidecarKind,
+    from: Option<&[u32]>,
+    to: &[u32],
+) -> Vec<Removal> {
+    let crossed = RETIRED.iter().filter(|it| {
+        let since = &it.since[..];
+        it.sidecars.contains(&kind) && since <= to && from.is_none_or(|from| from < since)
+    });
+    let removal = |setting: Setting| match setting {
+        Setting::Gate(gate) => remove_gate(args, gate).then(|| Removal {
+            what: format!("the feature gate {gate}"),
+            advice: "take the gate out".into(),
+        }),
+        Setting::Value(flag) => {
+            args.drain(uses(args, flag, true).pop()?.0);
+            Some(Removal { what: format!("the flag --{flag}"), advice: "take the flag out".into() })
+        }
+        Setting::Switch { flag, successor } => {
+            let (words, value) = uses(args, flag, false).pop()?;
+            let new = format!("--{successor}={}", value.as_deref().unwrap_or("true"));
+            args.splice(words, [new.clone()]);
+            Some(Removal { what: format!("the flag --{flag}"), advice: format!("write {new}") })
+        }
+    };
+    crossed.map(|it| it.setting).filter_map(removal).collect()
+}
+
+/// The words that each use of a flag takes up, and its value.
+fn uses(
+    args: &[String],
+    flag: &str,
+    takes_value: bool,
+) -> Vec<(std::ops::Range<usize>, Option<String>)> {
+    let at = |(index, word): (usize, &String)| {
+        let rest = word.strip_prefix('-')?.trim_start_matches('-').strip_prefix(flag)?;
+        match (rest.strip_prefix('='), args.get(index + 1)) {
+            (Some(value), _) => Some((index..index + 1, Some(value.to_owned()))),
+            _ if !rest.is_empty() => None,
+            (None, Some(next)) if takes_value => Some((index..index + 2, Some(next.clone()))),
+            (None, _) => Some((index..index + 1, None)),
+        }
+    };
+    args.iter().enumerate().filter_map(at).collect()
+}
+
+fn remove_gate(args: &mut Vec<String>, gate: &str) -> bool {
+    let mut found = false;
+    for (words, list) in uses(args, GATES, true).into_iter().rev() {
+        let pairs = list.iter().flat_map(|list| list.split(','));
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            pairs.partition(|pair| pair.split('=').next().map(str::trim) == Some(gate));
+        if !gone.is_empty() {
+            found = true;
+            args.splice(words, (!kept.is_empty()).then(|| format!("--{GATES}={}", kept.join(","))));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_spelling_of_a_retired_setting_goes_and_its_neighbours_stay() {
+        use SidecarKind::{Attacher, Resizer, Snapshotter};
+        for (kind, before, after) in [
+            (Attacher, "-v=1 --connection-timeout 5s --timeout=1s", "-v=1 --timeout=1s"),
+            (Resizer, "-feature-gates RecoverVolumeExpansionFailure=true -v=1", "-v=1"),
+            (
+                Snapshotter,
+                "--enable-volume-group-snapshots=false -v=1",
+                "--feature-gates=CSIVolumeGroupSnapshot=false -v=1",
+            ),
+        ] {
+            let mut args = before.split(' ').map(str::to_owned).collect();
+            assert_eq!(remove(&mut args, kind, Some(&[1, 0]), &[9, 0]).len(), 1);
+            assert_eq!(args.join(" "), after);
+        }
+    }
+}

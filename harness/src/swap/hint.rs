@@ -1,0 +1,47 @@
+//! Suggests `--swap-driver` where a run lacks what the swap does without.
+
+use pvcheck_model::finding::Kind;
+use pvcheck_model::image::ImageRef;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::Object;
+use pvcheck_model::record::{CaseRecord, CellRecord, Status};
+use pvcheck_model::variant::SwapDriver;
+
+use super::survey::Survey;
+
+const OFFER: &str = "`--swap-driver` tests the roles, sidecars and wiring around a driver of \
+    pvcheck's own";
+
+const OF_THE_BACKEND: [Kind; 4] = [
+    Kind::BackendUnreachable,
+    Kind::MountRefused,
+    Kind::MissingNodePrerequisite,
+    Kind::MissingSecret,
+];
+
+/// A note for a cell whose vendor's driver did not start or refused its calls.
+pub fn for_red_run(cell: &CellRecord, installed: &[Object]) -> Option<String> {
+    let survey = Survey::of(installed, &SwapDriver::default()).ok()?;
+    let blames_driver = |text: &String| {
+        let mut names = survey.servers.iter().map(|it| format!("container {} ", it.container));
+        text.contains("rpc error: ") || names.any(|name| text.contains(&name))
+    };
+    let lacks_backend = |case: &CaseRecord| {
+        matches!(case.status, Status::Failed | Status::Misconfigured)
+            && ([&case.message, &case.details].into_iter().any(blames_driver)
+                || (case.findings.iter())
+                    .any(|it| OF_THE_BACKEND.contains(&it.kind) || blames_driver(&it.message)))
+    };
+    (cell.cases.iter().any(lacks_backend))
+        .then(|| format!("If the driver failed because this cluster lacks its backend, {OFFER}."))
+}
+
+/// A sentence for a cell that cannot start because these images are `missing`.
+pub fn for_missing_images(objects: &[Object], missing: &[ImageRef]) -> Option<String> {
+    let survey = Survey::of(objects, &SwapDriver::default()).ok()?;
+    let mut drivers = survey.servers.iter().flat_map(|server| {
+        objects[server.workload].containers().into_iter().filter(|it| it.name == server.container)
+    });
+    (drivers.any(|it| it.image.text().parse().is_ok_and(|image| missing.contains(&image))))
+        .then(|| format!("Without the driver's image, {OFFER}."))
+}
