@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use pvcheck_diagnosis::iam::{self, Mended};
 use pvcheck_diagnosis::repair::{Repairs, unified_diff};
+use pvcheck_host::{Job, blocking};
+use pvcheck_install::{RenderContext, Services, patch_sources};
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::event::Event;
 use pvcheck_model::finding::Finding;
@@ -32,11 +34,11 @@ pub fn check(cells: &[Cell]) -> Result<()> {
     }
 }
 
-/// The repair of a cell that failed. A cell that did not fail has none.
+/// The repair of a cell that failed, whose notes say how to apply it. Any other cell has none.
 pub async fn repair(
     runner: &Runner,
     cell: &Cell,
-    failed: &CellRun,
+    failed: &mut CellRun,
     retries: usize,
 ) -> Option<Repair> {
     if failed.record.exit() != Exit::Failed {
@@ -73,7 +75,25 @@ pub async fn repair(
             Options { retries, fail_fast: true, edit: Some(edit), round, ..Options::default() };
         last = runner.run(cell, &options).await.record;
     };
-    Some(Repair { verified, message, ..change.describe(cell) })
+    let patch = patch(runner, cell, &change.objects).await;
+    failed.record.notes.extend(patch.as_ref().map(|patch| match patch {
+        Ok(_) => "`git apply` makes the change in your own files, from fix.patch.".to_owned(),
+        Err(why) => format!("There is no fix.patch, since {why}. The diff shows the change."),
+    }));
+    Some(Repair { verified, message, patch: patch.and_then(Result::ok), ..change.describe(cell) })
+}
+
+/// The patch of the user's files, or why there is none, where any object has changed.
+async fn patch(runner: &Runner, cell: &Cell, repairs: &Repairs) -> Option<Result<String, String>> {
+    let changes = Vec::from_iter(repairs.pairs().map(|(old, new)| (old.cloned(), new.clone())));
+    let package = cell.variant.package().filter(|_| !changes.is_empty())?.clone();
+    let (tools, version) = (runner.tools.clone(), cell.kubernetes().cloned());
+    let written = blocking(move || {
+        let (kubernetes, services) = (version.as_ref(), &Services::pending());
+        let context = RenderContext { tools: &tools, kubernetes, services };
+        Ok(patch_sources(&package, &changes, &context, &Job::default()))
+    });
+    Some(written.await.unwrap_or_else(|error: Error| Err(error.to_string())))
 }
 
 /// All that has been changed so far, in the variant's objects and in its IAM policy.

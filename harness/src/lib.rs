@@ -4,7 +4,6 @@ mod aws;
 mod cli;
 mod commands;
 mod config;
-
 mod fix;
 mod libtest;
 mod lint;

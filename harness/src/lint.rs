@@ -10,7 +10,7 @@ use pvcheck_model::yaml;
 
 use crate::plan::Cell;
 
-/// What is wrong with `variant` on the cell's cluster.
+/// What is wrong with `variant` on the cell's cluster, under the cell's sidecars.
 pub fn findings<'a>(
     cell: &Cell,
     variant: &Rendered,
@@ -19,12 +19,13 @@ pub fn findings<'a>(
 ) -> Result<Vec<Finding>> {
     let placed = |it: &Rendered| in_namespace(&it.objects, &it.namespace);
     let mut objects = placed(variant);
+    let retired = crate::sidecars::set_versions(&mut objects, &cell.sidecars)?.findings;
     for class in [&cell.variant.storage_class, &cell.variant.snapshot_class] {
         objects
             .extend(class.file.as_deref().map(yaml::read_objects).transpose()?.unwrap_or_default());
     }
     let prerequisites: Vec<Object> = prerequisites.into_iter().flat_map(placed).collect();
-    Ok(lint::lint(Input {
+    let found = lint::lint(Input {
         objects: &objects,
         prerequisites: &prerequisites,
         previous: &previous.map(placed).unwrap_or_default(),
@@ -32,5 +33,6 @@ pub fn findings<'a>(
         is_cluster_empty: cell.is_throwaway(),
         capabilities: &cell.variant.capabilities,
         allow: &cell.variant.allow,
-    }))
+    });
+    Ok([retired, found].concat())
 }

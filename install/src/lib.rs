@@ -6,6 +6,7 @@ mod apply;
 mod installer;
 mod ready;
 mod render;
+mod source;
 
 pub use installer::{Installer, Placed};
 pub use ready::{is_awaited, workload_kinds};
@@ -13,3 +14,4 @@ pub use render::{
     RenderContext, Rendered, Services, apply_patches, check, is_outage, post_render, read_values,
     render, without_credentials,
 };
+pub use source::patch_sources;

@@ -98,7 +98,8 @@ impl Object {
         self.pod_spec_pointer().is_some()
     }
 
-    fn pod_spec_pointer(&self) -> Option<&'static str> {
+    /// The JSON pointer of a workload's pod spec.
+    pub fn pod_spec_pointer(&self) -> Option<&'static str> {
         match (self.group(), self.kind()) {
             ("", "Pod") => Some("/spec"),
             ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template/spec"),

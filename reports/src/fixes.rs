@@ -1,8 +1,9 @@
-//! `fix.yaml` and `fix-policy.json`.
+//! `fix.patch`, `fix.yaml` and `fix-policy.json`.
 //!
-//! Where cells need different fixes, the file at the top holds them all, and each cell's folder
-//! holds its own.
+//! Where cells need different fixes, each cell's folder holds its own. The file at the top then holds
+//! them all, unless they are patches of one file.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use pvcheck_model::record::{CellId, Repair, RunRecord};
@@ -12,6 +13,7 @@ use crate::out_folder::cell_path;
 use crate::view::grouped;
 use crate::wording::{repair_state, some_of};
 
+const PATCH: &str = "fix.patch";
 const MANIFEST: &str = "fix.yaml";
 const POLICY: &str = "fix-policy.json";
 
@@ -22,14 +24,14 @@ type Shared<'a> = (&'a str, Vec<(&'a CellId, &'a Repair)>);
 pub(crate) fn files(run: &RunRecord) -> Vec<(PathBuf, String)> {
     let manifests = distinct(run, |repair| repair.manifest.as_deref());
     let policies = distinct(run, |repair| repair.policy.as_deref());
+    let patches = distinct(run, |repair| repair.patch.as_deref());
     let mut files = Vec::new();
     for (name, fixes, whole) in [
-        (MANIFEST, &manifests, joined_manifests(&manifests)),
-        (POLICY, &policies, joined_policies(&policies)),
+        (PATCH, &patches, joined_patches(&patches)),
+        (MANIFEST, &manifests, Some(joined_manifests(&manifests))),
+        (POLICY, &policies, Some(joined_policies(&policies))),
     ] {
-        if !fixes.is_empty() {
-            files.push((name.into(), whole));
-        }
+        files.extend(whole.filter(|_| !fixes.is_empty()).map(|whole| (name.into(), whole)));
         if fixes.len() > 1 {
             for (text, cells) in fixes {
                 files.extend(
@@ -43,7 +45,7 @@ pub(crate) fn files(run: &RunRecord) -> Vec<(PathBuf, String)> {
 
 /// Whether a run could have a fix at this place in the results.
 pub(crate) fn is_fix(name: &Path) -> bool {
-    [MANIFEST, POLICY].iter().any(|file| name.ends_with(file))
+    [PATCH, MANIFEST, POLICY].iter().any(|file| name.ends_with(file))
         && matches!(name.iter().count(), 1 | 3)
 }
 
@@ -52,6 +54,12 @@ fn distinct(run: &RunRecord, text: fn(&Repair) -> Option<&str>) -> Vec<Shared<'_
         let repair = cell.repair.as_ref()?;
         Some((text(repair).filter(|text| !text.trim().is_empty())?, (&cell.id, repair)))
     }))
+}
+
+fn joined_patches(fixes: &[Shared]) -> Option<String> {
+    let lines = fixes.iter().flat_map(|(text, _)| text.lines());
+    let (mut files, mut seen) = (lines.filter(|line| line.starts_with("+++ b/")), BTreeSet::new());
+    files.all(|file| seen.insert(file)).then(|| fixes.iter().map(|(text, _)| *text).collect())
 }
 
 fn joined_manifests(fixes: &[Shared]) -> String {

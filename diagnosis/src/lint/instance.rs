@@ -36,14 +36,7 @@ impl<'a> Instance<'a> {
     }
 
     fn sidecar(pod: &Pod<'a>, sidecar: &Sidecar<'a>) -> Option<Self> {
-        let program = match sidecar.kind {
-            SidecarKind::Provisioner => Program::CsiProvisioner,
-            SidecarKind::Attacher => Program::Attacher,
-            SidecarKind::Resizer => Program::Resizer,
-            SidecarKind::Snapshotter => Program::Snapshotter,
-            SidecarKind::SnapshotController => Program::SnapshotController,
-            _ => return None,
-        };
+        let program = sidecar.kind.program()?;
         // A redistributor that renames an image may also number it in its own way.
         let is_upstream = sidecar.container.image_name().contains(sidecar.kind.name());
         Some(Self {

@@ -11,7 +11,7 @@ use super::release::Release;
 use super::{certain_if, found, warning};
 use crate::programs::Program;
 use crate::programs::layout::SidecarKind;
-use crate::programs::requests::Setting;
+use crate::programs::settings::Setting;
 use crate::rbac::identity;
 
 /// Work that an object asks of a sidecar.
@@ -148,19 +148,9 @@ fn unelected(instance: &Instance) -> Option<Finding> {
 
 fn unknown_settings(instance: &Instance) -> Vec<Finding> {
     let Some(version) = instance.known_version() else { return Vec::new() };
-    let options = instance.program.releases().options.iter();
-    let given = options.filter(|(_, versions)| !versions.contains(version));
-    let given = given.filter_map(|(setting, _)| match setting {
-        Setting::Flag(name) => {
-            let is_given =
-                instance.line.switch(name).is_some() || instance.line.value(name).is_some();
-            is_given.then(|| format!("the flag --{name}"))
-        }
-        Setting::Gate(name) => {
-            instance.line.feature_gate(name).map(|_| format!("the feature gate {name}"))
-        }
-    });
-    let finding = |setting: String| {
+    let lacked = instance.program.settings().filter(|it| !it.versions.contains(version));
+    let given = lacked.filter(|setting| setting.is_in(&instance.line));
+    let finding = |setting: &Setting| {
         let id = &instance.workload.id;
         let message =
             format!("{instance} in {id} does not have {setting}, and exits when given it");

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use k8s_openapi::api::core::v1::{Container, PodSpec, VolumeMount};
 use pvcheck_model::k8s::prelude::*;
 
-use super::CommandLine;
+use super::{CommandLine, Program};
 
 /// Where a sidecar looks for the driver unless `--csi-address` says otherwise.
 const DEFAULT_ADDRESS: &str = "/run/csi/socket";
@@ -62,6 +62,18 @@ impl SidecarKind {
     /// The name of its published image, which is also that of its binary.
     pub fn name(self) -> &'static str {
         self.names()[0]
+    }
+
+    /// Its entry in the catalogue, if it calls the Kubernetes API for a scenario.
+    pub fn program(self) -> Option<Program> {
+        match self {
+            Self::Provisioner => Some(Program::CsiProvisioner),
+            Self::Attacher => Some(Program::Attacher),
+            Self::Resizer => Some(Program::Resizer),
+            Self::Snapshotter => Some(Program::Snapshotter),
+            Self::SnapshotController => Some(Program::SnapshotController),
+            Self::HealthMonitor | Self::Registrar | Self::LivenessProbe => None,
+        }
     }
 
     /// The sidecar that a container runs, by its command, or else by its image.

@@ -4,8 +4,8 @@ mod catalogue;
 mod command_line;
 pub mod layout;
 pub mod requests;
-pub mod retired;
 mod serving;
+pub mod settings;
 mod version;
 
 use std::fmt;

@@ -77,17 +77,6 @@ pub struct Releases {
     pub newest: &'static [Version],
     /// The requests, in groups.
     pub requests: &'static [&'static [Requests]],
-    /// Flags and feature gates that only some versions have. The others exit when given one.
-    pub options: &'static [(Setting, Versions)],
-}
-
-/// A flag or a feature gate, by its name.
-#[derive(Clone, Copy, Debug)]
-pub enum Setting {
-    /// A flag.
-    Flag(&'static str),
-    /// A feature gate.
-    Gate(&'static str),
 }
 
 const ALL: Versions = Versions::ALL;
@@ -278,10 +267,6 @@ const SNAPSHOT_RELEASES: Releases = Releases {
         Version(8, 7, 0),
     ],
     requests: &[],
-    options: &[
-        (Setting::Flag(GROUPS_FLAG), since(6, 3).before(8, 2)),
-        (Setting::Gate(GROUPS_GATE), since(8, 2)),
-    ],
 };
 
 impl Program {
@@ -293,13 +278,11 @@ impl Program {
                 oldest: Version(0, 0, 0),
                 newest: &[],
                 requests: &[PROVISIONER, EVENTS, LIBRARY_LOCK],
-                options: &[],
             },
             Self::LocalPath => Releases {
                 oldest: Version(0, 0, 24),
                 newest: &[Version(0, 0, 37)],
                 requests: &[PROVISIONER, EVENTS, LOCAL_PATH],
-                options: &[],
             },
             Self::CsiProvisioner => Releases {
                 oldest: Version(2, 0, 0),
@@ -311,27 +294,16 @@ impl Program {
                     Version(6, 4, 0),
                 ],
                 requests: &[PROVISIONER, EVENTS, LEASE, CSI_PROVISIONER],
-                options: const {
-                    &[
-                        (Setting::Flag("enable-leader-election"), ALL.before(2, 0)),
-                        (Setting::Flag("leader-election-type"), ALL.before(2, 0)),
-                        (Setting::Flag("provisioner"), ALL.before(2, 0)),
-                        (Setting::Gate(RECLAIM_GATE), since(3, 1).before(6, 2)),
-                        (Setting::Gate(ATTRIBUTES_GATE), since(4, 0)),
-                    ]
-                },
             },
             Self::Attacher => Releases {
                 oldest: Version(3, 0, 0),
                 newest: &[Version(3, 5, 0), Version(4, 13, 0)],
                 requests: &[ATTACHER, LEASE],
-                options: &[],
             },
             Self::Resizer => Releases {
                 oldest: Version(1, 0, 0),
                 newest: &[Version(1, 14, 0), Version(2, 3, 0)],
                 requests: &[RESIZER, EVENTS, LEASE],
-                options: const { &[(Setting::Gate(ATTRIBUTES_GATE), since(1, 10))] },
             },
             Self::Snapshotter => {
                 Releases { requests: &[SNAPSHOTTING, SNAPSHOTTER, LEASE], ..SNAPSHOT_RELEASES }

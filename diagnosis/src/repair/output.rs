@@ -53,15 +53,17 @@ impl Repairs {
         })
     }
 
+    /// Each object that changed, as it was unless it is new, and as it is. The new ones are last.
+    pub fn pairs(&self) -> impl Iterator<Item = (Option<&Object>, &Object)> {
+        let pairs = self.objects.iter().enumerate().map(|(at, now)| (self.original.get(at), now));
+        pairs.filter(|(before, after)| *before != Some(after))
+    }
+
     /// A unified diff of each object as it was rendered, headed by the file that holds it.
     pub fn diff(&self) -> String {
         let text = |object: &Object| yaml::to_string(&object.value);
         let label = |object: &Object| format!("{}\t{}", object.source, identity(object));
-        // Changes keep each object in its place, and add new ones at the end.
-        let pairs =
-            self.objects.iter().enumerate().map(|(index, after)| (self.original.get(index), after));
-        pairs
-            .filter(|(before, after)| *before != Some(after))
+        self.pairs()
             .map(|(before, after)| {
                 let (old, new) = (before.map(text).unwrap_or_default(), text(after));
                 let old_label = before.map_or("/dev/null".to_owned(), label);

@@ -1,7 +1,6 @@
 //! Lint, on a healthy driver and on each fault that is seeded in it.
 
 #[path = "../shelf/mod.rs"]
-#[expect(dead_code, reason = "the live tests use the rest")]
 mod shelf;
 
 use std::collections::BTreeMap;
@@ -134,7 +133,7 @@ fn what_may_be_elsewhere_or_is_allowed_is_a_warning() {
     assert_eq!(severity(&lint(Input { objects: &rest, ..EMPTY }), ""), ERROR);
     assert_eq!(lint(Input { objects: &rest, prerequisites: &roles, ..EMPTY }), []);
 
-    let allow = [AllowedDenial { resource: "events".into(), ..AllowedDenial::default() }];
+    let allow = [AllowedDenial { resource: Some("events".into()), ..AllowedDenial::default() }];
     let silent = objects(&[("[events]", "[other]")]);
     assert_eq!(severity(&lint(Input { objects: &silent, ..EMPTY }), ""), ERROR);
     assert_eq!(severity(&lint(Input { objects: &silent, allow: &allow, ..EMPTY }), ""), WARNING);

@@ -1,5 +1,4 @@
-//! A healthy CSI driver's manifests, and one seeded fault of each kind. Lint's tests and the live
-//! tests of a swapped driver share them.
+//! A healthy CSI driver's manifests, and one seeded fault of each kind.
 
 use pvcheck_model::finding::Kind;
 
@@ -14,8 +13,6 @@ pub struct Fault {
     pub kind: Kind,
     /// A part of its message.
     pub says: &'static str,
-    /// A scenario that cannot pass with the fault, if there is one.
-    pub breaks: Option<&'static str>,
 }
 
 /// The manifests with some text replaced.
@@ -26,43 +23,36 @@ pub fn changed(changes: &[(&str, &str)]) -> String {
     })
 }
 
-const CLAIMS: Option<&str> = Some("claim-lifecycle");
-
 pub const FAULTS: &[Fault] = &[
     Fault {
         name: "missing-rule",
         change: ("watch, create, patch, delete", "watch, patch, delete"),
         kind: Kind::RbacDenied,
         says: "may not create persistentvolumes",
-        breaks: CLAIMS,
     },
     Fault {
         name: "missing-lock-rule",
         change: ("[get, create, update]", "[get, update]"),
         kind: Kind::RbacDenied,
         says: "may not create leases.coordination.k8s.io in namespace shelf",
-        breaks: CLAIMS,
     },
     Fault {
         name: "wrong-subject",
         change: ("shelf # the wide binding", "other"),
         kind: Kind::RbacDenied,
         says: "names the account other/controller",
-        breaks: CLAIMS,
     },
     Fault {
         name: "missing-role",
         change: ("shelf-controller # the wide role", "typo"),
         kind: Kind::RbacDenied,
         says: "refers to ClusterRole typo, which does not exist",
-        breaks: CLAIMS,
     },
     Fault {
         name: "default-account",
         change: ("serviceAccountName: controller", ""),
         kind: Kind::RbacDenied,
         says: "runs as `default`",
-        breaks: CLAIMS,
     },
     Fault {
         name: "missing-account",
@@ -72,153 +62,131 @@ pub const FAULTS: &[Fault] = &[
         ),
         kind: Kind::MissingServiceAccount,
         says: "shelf/controller, which does not exist",
-        breaks: CLAIMS,
     },
     Fault {
         name: "unreadable-secret",
         change: ("resourceNames: [backend]", "resourceNames: [other]"),
         kind: Kind::RbacDenied,
         says: "may not get secrets \"backend\"",
-        breaks: CLAIMS,
     },
     Fault {
         name: "half-named-secret",
         change: ("csi.storage.k8s.io/provisioner-secret-namespace: shelf", ""),
         kind: Kind::MissingSecret,
         says: "but not its namespace",
-        breaks: CLAIMS,
     },
     Fault {
         name: "class-name",
         change: ("provisioner: shelf.example.com", "provisioner: shelves.example.com"),
         kind: Kind::NoProvisioner,
         says: "names shelves.example.com",
-        breaks: CLAIMS,
     },
     Fault {
         name: "snapshot-class-name",
         change: ("driver: shelf.example.com", "driver: shelves.example.com"),
         kind: Kind::DriverNameMismatch,
         says: "VolumeSnapshotClass shelf names shelves.example.com",
-        breaks: None,
     },
     Fault {
         name: "node-name",
         change: ("[--drivername=shelf.example.com,", "[--drivername=shelves.example.com,"),
         kind: Kind::DriverNameMismatch,
         says: "DaemonSet shelf/node serves shelves.example.com",
-        breaks: CLAIMS,
     },
     Fault {
         name: "sidecar-socket",
         change: ("/provisioner/csi.sock", "/provisioner/other.sock"),
         kind: Kind::DriverUnreachable,
         says: "provisioner calls the driver at other.sock",
-        breaks: CLAIMS,
     },
     Fault {
         name: "unmounted-socket",
         change: ("mountPath: /provisioner", "mountPath: /other"),
         kind: Kind::DriverUnreachable,
         says: "in none of its volumes",
-        breaks: CLAIMS,
     },
     Fault {
         name: "driver-socket",
         change: ("/controller/csi.sock", "/controller/other.sock"),
         kind: Kind::DriverUnreachable,
         says: "but shelf serves other.sock",
-        breaks: CLAIMS,
     },
     Fault {
         name: "registration-path",
         change: ("plugins/shelf/csi.sock", "plugins/other/csi.sock"),
         kind: Kind::DriverNotRegistered,
         says: "told to call /var/lib/kubelet/plugins/other/csi.sock",
-        breaks: CLAIMS,
     },
     Fault {
         name: "socket-host-path",
         change: ("plugins/shelf, type", "plugins/other, type"),
         kind: Kind::DriverNotRegistered,
         says: "the socket is /var/lib/kubelet/plugins/other/csi.sock",
-        breaks: CLAIMS,
     },
     Fault {
         name: "registry-folder",
         change: ("kubelet/plugins_registry", "kubelet/plugins"),
         kind: Kind::DriverNotRegistered,
         says: "where no kubelet looks",
-        breaks: CLAIMS,
     },
     Fault {
         name: "no-registrar",
         change: ("- {name: registrar", "# "),
         kind: Kind::DriverNotRegistered,
         says: "nothing registers the driver",
-        breaks: None,
     },
     Fault {
         name: "no-propagation",
         change: ("Bidirectional", "HostToContainer"),
         kind: Kind::BadHostPath,
         says: "without Bidirectional",
-        breaks: CLAIMS,
     },
     Fault {
         name: "kubelet-folder",
         change: ("{path: /var/lib/kubelet}", "{path: /var/lib}"),
         kind: Kind::BadHostPath,
         says: "does not have the node's /var/lib/kubelet/pods",
-        breaks: CLAIMS,
     },
     Fault {
         name: "unprivileged",
         change: ("privileged: true", "privileged: false"),
         kind: Kind::BadHostPath,
         says: "is not privileged",
-        breaks: CLAIMS,
     },
     Fault {
         name: "no-attacher",
         change: ("- {name: attacher", "# "),
         kind: Kind::MissingSidecar,
         says: "no csi-attacher runs",
-        breaks: CLAIMS,
     },
     Fault {
         name: "no-resizer",
         change: ("- {name: resizer", "# "),
         kind: Kind::MissingSidecar,
         says: "no csi-resizer runs",
-        breaks: None,
     },
     Fault {
         name: "no-snapshotter",
         change: ("- {name: snapshotter", "# "),
         kind: Kind::MissingSidecar,
         says: "no csi-snapshotter runs",
-        breaks: None,
     },
     Fault {
         name: "no-leader-election",
         change: ("replicas: 1", "replicas: 2"),
         kind: Kind::NoLeaderElection,
         says: "2 copies of csi-",
-        breaks: None,
     },
     Fault {
         name: "retired-gate",
         change: ("--leader-election]", "--feature-gates=HonorPVReclaimPolicy=true]"),
         kind: Kind::CrashLoop,
         says: "does not have the feature gate HonorPVReclaimPolicy",
-        breaks: CLAIMS,
     },
     Fault {
         name: "dropped-api",
         change: ("v1\nkind: CSIDriver", "v1beta1\nkind: CSIDriver"),
         kind: Kind::MissingApi,
         says: "which Kubernetes 1.22 dropped",
-        breaks: CLAIMS,
     },
 ];

@@ -56,12 +56,16 @@ pub fn run(args: Args) -> Result<Exit> {
     print(&match (args.format, images) {
         (Format::Text, None) => pvcheck_reports::printable(&table(&plan.cells)),
         (Format::Text, Some(images)) => {
-            Vec::from_iter(plan.cells.iter().zip(&images).map(image_table)).join("\n")
+            let tables = Vec::from_iter(plan.cells.iter().zip(&images).map(image_table));
+            pvcheck_reports::printable(&tables.join("\n"))
         }
         (Format::Json, images) => {
             let mut cells: Vec<_> = plan.cells.iter().map(settings).collect();
             for (cell, images) in cells.iter_mut().zip(images.into_iter().flatten()) {
-                let fields = |(name, need, origin)| json!({"name": name, "from": origin, "certain": need == Need::Certain});
+                let fields = |(name, need, origin)| {
+                    let certain = need == Need::Certain;
+                    json!({"name": name, "from": origin, "certain": certain})
+                };
                 cell["images"] = images.into_iter().map(fields).collect();
             }
             format!("{:#}\n", json!({"format_version": FormatVersion, "cells": cells}))

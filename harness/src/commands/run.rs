@@ -43,7 +43,7 @@ pub struct RunFlags {
     #[arg(long)]
     pub keep: bool,
     /// Mend missing permissions and run again until a fresh install passes, and write the change to
-    /// fix.yaml
+    /// fix.patch and fix.yaml
     #[arg(long)]
     pub fix: bool,
     /// End each cell at its first failed case or refusal
@@ -137,7 +137,7 @@ async fn run_cell(runner: &Runner, cell: &Cell, flags: &RunFlags) -> CellRecord 
     };
     let mut run = runner.run(cell, &options).await;
     if flags.fix {
-        let repair = catch_panic(fix::repair(runner, cell, &run, flags.retries)).await;
+        let repair = catch_panic(fix::repair(runner, cell, &mut run, flags.retries)).await;
         run.record.repair = repair
             .unwrap_or_else(|bug| Some(Repair { message: bug.to_string(), ..Repair::default() }));
     }

@@ -19,6 +19,6 @@ pub use flags::{ClusterFlags, Selection, VariantFlags};
 pub use layer::Layer;
 pub use loader::Loader;
 pub use position::Position;
-pub use sidecars::{Sidecars, release_of};
+pub use sidecars::Sidecars;
 pub use target::{is_global, name_of_file};
 pub use values::{ShardChoice, dns_label};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use pvcheck_diagnosis::programs::Version;
 use pvcheck_diagnosis::programs::layout::SidecarKind;
 use pvcheck_model::image::ImageRef;
 use pvcheck_model::input::suggest;
@@ -60,13 +61,7 @@ fn newest(kind: SidecarKind) -> Option<ImageRef> {
     let published = format!("{PUBLISHER}/{kind}:");
     let names = pvcheck_fixtures::recipes().into_iter().map(|recipe| recipe.name);
     let own = names.filter(|name| name.to_string().starts_with(&published));
-    own.max_by_key(|name| name.tag.as_deref().and_then(release_of))
-}
-
-/// The numbers in a tag such as `v6.3.0-vendor.4`.
-pub fn release_of(tag: &str) -> Option<Vec<u32>> {
-    let numbers = tag.strip_prefix('v').unwrap_or(tag).split(['-', '_']).next()?;
-    numbers.split('.').map(|number| number.parse().ok()).collect()
+    own.max_by_key(|name| name.tag.as_deref().and_then(Version::of_tag))
 }
 
 impl FromStr for Sidecars {

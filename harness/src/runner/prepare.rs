@@ -224,6 +224,12 @@ impl Releases {
             variant.prerequisites.iter().map(|it| renderer.release(it)).collect::<Result<_>>()?;
         let mut previous = previous.map(|previous| renderer.release(previous)).transpose()?;
         let mut release = renderer.release(package)?;
+        let lint = crate::lint::findings(
+            cell,
+            &release.rendered,
+            prerequisites.iter().map(|it| &it.rendered),
+            previous.as_ref().map(|it| &it.rendered),
+        )?;
         let swap = Swap::of(variant, prerequisites.iter().map(|it| it.rendered.clone()).collect());
         // The previous release keeps its sidecars, so that an upgrade shows the change of version.
         let previous_sidecars = previous.as_mut().map(|it| (it, Sidecars::default()));
@@ -235,12 +241,6 @@ impl Releases {
                     image.parse().is_ok_and(|image| is_unavailable(&image))
                 })?;
         }
-        let lint = crate::lint::findings(
-            cell,
-            &release.rendered,
-            prerequisites.iter().map(|it| &it.rendered),
-            previous.as_ref().map(|it| &it.rendered),
-        )?;
         let vendors = if swap.is_some() { &[][..] } else { &release.rendered.objects };
         let aws = Aws::of(variant, vendors, cell.is_throwaway())?;
         if let Some(aws) = &aws {

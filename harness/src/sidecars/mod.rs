@@ -6,6 +6,7 @@ pub mod stand_ins;
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
+use pvcheck_diagnosis::programs::Version;
 use pvcheck_diagnosis::programs::layout::{PodLayout, Sidecar, SidecarKind};
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::finding::{Finding, Fix, Kind};
@@ -13,7 +14,7 @@ use pvcheck_model::image::ImageRef;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::Object;
 
-use crate::config::{Sidecars, release_of};
+use crate::config::Sidecars;
 
 /// The case that fails where a variant passes flags that the chosen sidecars no longer take.
 pub const FLAGS_CASE: &str = "sidecar-flags";
@@ -82,22 +83,22 @@ fn set_image(object: &mut Object, sidecar: &Sidecar, image: &ImageRef) -> Result
     let mut dropped = Vec::new();
     edit_container(object, name, |container| {
         run_entry_point(container, &image.to_string());
-        if let Some(to) = to.and_then(release_of) {
+        if let Some((program, to)) = kind.program().zip(to.and_then(Version::of_tag)) {
             let args = container.args.get_or_insert_default();
-            dropped = retired::remove(args, kind, from.and_then(release_of).as_deref(), &to);
+            dropped = retired::remove(args, program, from.and_then(Version::of_tag), to);
         }
     });
     let finding = |retired::Removal { what, advice }| Finding {
         kind: Kind::CrashLoop,
         message: format!(
-            "{} no longer has {what}, and exits when container {name} of {} passes it",
+            "{} does not have {what}, and exits when container {name} of {} passes it",
             title(kind, image),
             object.reference()
         ),
         object: Some(object.reference()),
         source: Some(object.source.clone()),
         fix: Some(Fix {
-            summary: format!("{advice} when you raise the image, as this run did to go on"),
+            summary: format!("{advice} when you change the image; a run does so to go on"),
             snippet: None,
         }),
         ..Finding::default()

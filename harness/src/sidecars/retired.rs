@@ -1,8 +1,8 @@
 //! Takes out the flags that a newer sidecar would exit on, so that the run can show what else the
 //! change of version breaks.
 
-use pvcheck_diagnosis::programs::layout::SidecarKind;
-use pvcheck_diagnosis::programs::retired::{RETIRED, Setting};
+use pvcheck_diagnosis::programs::settings::{Form, Setting};
+use pvcheck_diagnosis::programs::{Program, Version};
 
 const GATES: &str = "feature-gates";
 
@@ -12,34 +12,33 @@ pub struct Removal {
     pub advice: String,
 }
 
-/// Removes from `args` what was retired after the release `from`, and up to the release `to`.
+/// Removes from `args` what the version `from` has, and the version `to` does not.
 pub fn remove(
     args: &mut Vec<String>,
-    kind: SidecarKind,
-    from: Option<&[u32]>,
-    to: &[u32],
+    program: Program,
+    from: Option<Version>,
+    to: Version,
 ) -> Vec<Removal> {
-    let crossed = RETIRED.iter().filter(|it| {
-        let since = &it.since[..];
-        it.sidecars.contains(&kind) && since <= to && from.is_none_or(|from| from < since)
+    let lost = program.settings().filter(|Setting { versions, .. }| {
+        !versions.contains(to) && from.is_none_or(|from| versions.contains(from))
     });
-    let removal = |setting: Setting| match setting {
-        Setting::Gate(gate) => remove_gate(args, gate).then(|| Removal {
-            what: format!("the feature gate {gate}"),
-            advice: "take the gate out".into(),
-        }),
-        Setting::Value(flag) => {
-            args.drain(uses(args, flag, true).pop()?.0);
-            Some(Removal { what: format!("the flag --{flag}"), advice: "take the flag out".into() })
-        }
-        Setting::Switch { flag, successor } => {
-            let (words, value) = uses(args, flag, false).pop()?;
-            let new = format!("--{successor}={}", value.as_deref().unwrap_or("true"));
-            args.splice(words, [new.clone()]);
-            Some(Removal { what: format!("the flag --{flag}"), advice: format!("write {new}") })
-        }
+    let removal = |setting: &Setting| {
+        let advice = match setting.form {
+            Form::Gate => remove_gate(args, setting.name).then_some("take the gate out")?.into(),
+            Form::Value => {
+                args.drain(uses(args, setting.name, true).pop()?.0);
+                "take the flag out".into()
+            }
+            Form::Switch(successor) => {
+                let (words, value) = uses(args, setting.name, false).pop()?;
+                let new = format!("--{successor}={}", value.as_deref().unwrap_or("true"));
+                args.splice(words, [new.clone()]);
+                format!("write {new}")
+            }
+        };
+        Some(Removal { what: setting.to_string(), advice })
     };
-    crossed.map(|it| it.setting).filter_map(removal).collect()
+    lost.filter_map(removal).collect()
 }
 
 /// The words that each use of a flag takes up, and its value.
@@ -80,7 +79,7 @@ mod tests {
 
     #[test]
     fn each_spelling_of_a_retired_setting_goes_and_its_neighbours_stay() {
-        use SidecarKind::{Attacher, Resizer, Snapshotter};
+        use Program::{Attacher, Resizer, Snapshotter};
         for (kind, before, after) in [
             (Attacher, "-v=1 --connection-timeout 5s --timeout=1s", "-v=1 --timeout=1s"),
             (Resizer, "-feature-gates RecoverVolumeExpansionFailure=true -v=1", "-v=1"),
@@ -91,7 +90,7 @@ mod tests {
             ),
         ] {
             let mut args = before.split(' ').map(str::to_owned).collect();
-            assert_eq!(remove(&mut args, kind, Some(&[1, 0]), &[9, 0]).len(), 1);
+            assert_eq!(remove(&mut args, kind, None, Version(9, 0, 0)).len(), 1);
             assert_eq!(args.join(" "), after);
         }
     }

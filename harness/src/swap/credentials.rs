@@ -55,7 +55,12 @@ pub fn stand_in(
         if at.kind == SECRET {
             let data = BTreeMap::from_iter(keys.iter().map(|key| (key, PLACEHOLDER)));
             let metadata = json!({"name": at.name, "namespace": at.namespace});
-            let value = json!({"apiVersion": "v1", "kind": SECRET, "metadata": metadata, "stringData": data});
+            let value = json!({
+                "apiVersion": "v1",
+                "kind": SECRET,
+                "metadata": metadata,
+                "stringData": data,
+            });
             // With a source in the chart, Helm installs it before the pods that need it.
             objects.push(Object { value, source: source.clone() });
             names.push(format!("{}/{}", at.namespace.text(), at.name));

@@ -1,7 +1,7 @@
 //! `pvcheck lint`.
 
 #[path = "../../../diagnosis/tests/shelf/mod.rs"]
-#[expect(dead_code, reason = "the live tests use the rest")]
+#[expect(dead_code, reason = "the diagnosis crate's tests use the rest")]
 mod shelf;
 
 use std::fs;

@@ -13,6 +13,7 @@ use pvcheck_model::yaml;
 use serde_json::Value;
 
 use super::{download, without_credentials};
+use crate::source::locate;
 
 const KUSTOMIZE_DEADLINE: Duration = Duration::from_secs(120);
 
@@ -74,6 +75,7 @@ pub(super) fn kustomize(folder: &Path, tools: &Tools, job: &Job) -> Result<Vec<O
     for object in &mut objects {
         object.source = Source::file(&name);
     }
+    locate::in_bases(&mut objects, folder);
     Ok(as_written(objects))
 }
 

@@ -8,6 +8,7 @@ mod revoke;
 mod services;
 
 pub use download::without_credentials;
+pub(crate) use helm::dependencies::{copy_folder, neighbours};
 pub use helm::post_render::post_render;
 pub use helm::{HelmRelease, read_values};
 pub use manifests::is_outage;

@@ -84,7 +84,14 @@ fn repositories(chart: &Path) -> Result<Vec<String>> {
     Ok(found)
 }
 
-fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+/// The charts on this machine that `chart` depends on.
+pub fn neighbours(chart: &Path) -> Vec<PathBuf> {
+    let addresses = repositories(chart).unwrap_or_default();
+    let paths = addresses.iter().filter_map(|address| address.strip_prefix("file://"));
+    paths.map(|path| chart.join(path)).filter(|path| path.is_dir()).collect()
+}
+
+pub fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
     let entries = WalkDir::new(from).follow_links(true).into_iter();
     // The copy's own folder is inside the chart where TMPDIR is.
     let is_wanted = |entry: &DirEntry| entry.file_name() != ".git" && !to.starts_with(entry.path());

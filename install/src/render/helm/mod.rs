@@ -1,6 +1,6 @@
 //! Renders and installs a chart with the real Helm.
 
-mod dependencies;
+pub mod dependencies;
 mod edits;
 mod output;
 pub mod post_render;
@@ -26,6 +26,7 @@ use self::edits::Edits;
 use self::program::Helm;
 use super::manifests::blame;
 use super::{RenderContext, without_credentials};
+use crate::source::locate;
 
 /// Charts ask for the API by group or by kind. Every cluster has it by the time of the install.
 const SNAPSHOT_API: &str = "snapshot.storage.k8s.io/v1,snapshot.storage.k8s.io/v1/VolumeSnapshot,\
@@ -93,7 +94,7 @@ impl HelmRelease {
 
     /// Whether Helm installs `object`. The caller applies any other.
     pub fn owns(&self, object: &Object) -> bool {
-        self.0.objects.iter().any(|own| own.source == object.source)
+        self.0.objects.iter().any(|own| own.source.file == object.source.file)
     }
 
     /// Whether Helm shows `object` to a post-renderer.
@@ -177,6 +178,9 @@ impl Release {
 
     fn read(&self, text: &str) -> Result<Vec<Object>> {
         let mut objects = output::objects(text, self.folder.as_deref())?;
+        if self.folder.is_some() {
+            locate::in_templates(&mut objects);
+        }
         objects.retain(output::is_installed);
         Ok(objects)
     }

@@ -1,0 +1,52 @@
+//! A scratch copy of a package's files, in which a change can be rendered.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pvcheck_model::variant::Package;
+use tempfile::TempDir;
+
+use super::locate;
+use crate::render::{copy_folder, neighbours};
+
+pub(super) struct Copy {
+    folder: TempDir,
+    /// The package, with the copies in place of the user's files.
+    pub package: Package,
+}
+
+impl Copy {
+    pub fn of(package: &Package) -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("pvcheck-patch-").tempdir()?;
+        let copy = Self { folder, package: package.clone() };
+        let mut package = package.clone();
+        let chart = package.chart.as_mut().filter(|chart| chart.repository.is_none());
+        for entry in chart.map(|chart| &mut chart.source).into_iter().chain(&mut package.manifests) {
+            let path = PathBuf::from(&entry);
+            if path.exists() {
+                neighbours(&path).iter().try_for_each(|chart| copy.add(chart).map(drop))?;
+                *entry = copy.add(&path)?.to_string_lossy().into_owned();
+            }
+        }
+        if let Some(folder) = &mut package.kustomize {
+            locate::resources(folder).iter().try_for_each(|path| copy.add(path).map(drop))?;
+            *folder = copy.path_of(folder)?;
+        }
+        Ok(Self { package, ..copy })
+    }
+
+    /// Each copy has its original's whole path, so that `../base` leads to the base's copy.
+    pub fn path_of(&self, original: &Path) -> io::Result<PathBuf> {
+        Ok(self.folder.path().join(original.canonicalize()?.iter().skip(1).collect::<PathBuf>()))
+    }
+
+    fn add(&self, original: &Path) -> io::Result<PathBuf> {
+        let copy = self.path_of(original)?;
+        std::fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
+        match original.is_dir() {
+            true => copy_folder(&original.canonicalize()?, &copy)?,
+            false => std::fs::write(&copy, std::fs::read(original)?)?,
+        }
+        Ok(copy)
+    }
+}
