@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod audit;
+pub mod capture;
 pub mod finding_set;
 pub mod iam;
 pub mod lint;

@@ -15,7 +15,7 @@ use std::process::{Command, ExitCode};
 use clap::Parser;
 use pvcheck_model::evidence::Permission;
 use pvcheck_model::finding::{Finding, Kind};
-use pvcheck_model::record::{CellRecord, Exit, MomentKind};
+use pvcheck_model::record::{CellRecord, Exit, MomentKind, NO_FORBIDDEN, Status};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -77,6 +77,10 @@ impl Mutant {
             && finding.subresource == *subresource
     }
 
+    fn is_named_by_lint(&self, cell: &CellRecord) -> bool {
+        cell.lint.iter().any(|finding| self.is_named_by(finding))
+    }
+
     /// The seconds from the first refusal until it was on screen, or why the mutant survived.
     fn judge(&self, cell: &CellRecord) -> std::result::Result<f64, String> {
         let (named, others): (Vec<_>, Vec<_>) =
@@ -94,6 +98,11 @@ impl Mutant {
                 // A program may die of the refusal, and that is the same cause.
                 if let Some(other) = others.iter().find(|other| other.kind != Kind::CrashLoop) {
                     return Err(format!("red, but it also named: {}", other.message));
+                }
+                let blocks = (cell.cases.iter())
+                    .any(|case| case.status == Status::Failed && case.scenario != NO_FORBIDDEN);
+                if blocks && !self.is_named_by_lint(cell) {
+                    return Err("it blocks a step, and lint did not name it".to_owned());
                 }
                 let refused = finding.evidence.iter().filter_map(|excerpt| excerpt.time).min();
                 let words = self.permission.to_string();
@@ -202,6 +211,8 @@ fn main() -> Result<ExitCode> {
         delays.len(),
         mutants.len()
     );
+    let linted = mutants.iter().zip(&cells).filter(|(mutant, cell)| mutant.is_named_by_lint(cell));
+    println!("Lint named {} of them before the cluster started.", linted.count());
     delays.sort_by(f64::total_cmp);
     if let Some(slowest) = delays.last() {
         let median = f64::midpoint(delays[(delays.len() - 1) / 2], delays[delays.len() / 2]);

@@ -37,8 +37,9 @@ enum Command {
     Plan(Box<crate::commands::plan::Args>),
     /// Print a JSON Schema for editors
     Schema(crate::commands::schema::Args),
-    /// Name the causes in logs, events, an audit log or an issue thread
-    Diagnose(crate::commands::diagnose::Args),
+    /// Name the causes in logs, events, an audit log or an issue thread, or of what is stuck on a
+    /// cluster
+    Diagnose(Box<crate::commands::diagnose::Args>),
     /// Merge, compare or render the results of earlier runs
     #[command(subcommand)]
     Report(crate::commands::report::Command),
@@ -92,7 +93,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::CsiDriver(args) => served(pvcheck_fixtures::csi::run(args)),
         Command::StandIn(program) => served(program.run()),
         Command::Ec2(args) => served(pvcheck_fixtures::ec2::run(args)),
-        Command::Diagnose(args) => crate::commands::diagnose::run(args),
+        Command::Diagnose(args) => crate::commands::diagnose::run(*args),
         Command::Report(command) => crate::commands::report::run(command),
         Command::Clean(args) => crate::commands::clean::run(args),
         Command::Doctor => crate::commands::doctor::run(),

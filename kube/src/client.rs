@@ -95,6 +95,20 @@ impl Client {
         parse(self.items(&resource, &resource.collection(namespace)).await?.into())
     }
 
+    /// The objects of any kind in `namespace`, or else in all, each with its type.
+    pub async fn list_untyped(
+        &self,
+        resource: &Resource,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Value>> {
+        let mut items = self.items(resource, &resource.collection(namespace)).await?;
+        for item in &mut items {
+            item["apiVersion"] = json!(resource.api.api_version);
+            item["kind"] = json!(resource.api.kind);
+        }
+        Ok(items)
+    }
+
     /// The objects called `name`, in any namespace.
     pub async fn list_named(&self, resource: &Resource, name: &str) -> Result<Vec<Untyped>> {
         let path = format!("{}?fieldSelector=metadata.name%3D{name}", resource.collection(None));

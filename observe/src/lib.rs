@@ -7,6 +7,7 @@
 //! This crate is internal to pvcheck and makes no promise of stability.
 
 mod audit;
+mod capture;
 mod intake;
 mod logs;
 mod observer;
@@ -15,6 +16,7 @@ mod serving;
 mod state;
 mod waits;
 
+pub use capture::capture;
 pub use observer::{Observer, Settings};
 pub use serving::Creator;
 pub use state::{ImageUse, State};

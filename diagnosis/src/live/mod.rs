@@ -6,7 +6,7 @@ mod exits;
 mod findings;
 mod intake;
 mod lasting;
-mod objects;
+pub(crate) mod objects;
 mod permissions;
 mod pods;
 mod refusals;

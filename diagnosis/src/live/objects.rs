@@ -7,7 +7,7 @@ use pvcheck_model::k8s::{AnyObject, Inventory, VolumeSnapshotContent};
 use pvcheck_model::object::ObjectRef;
 
 /// These objects, followed by the claims, volumes, snapshots and contents that they lead to.
-pub(super) fn related(objects: &Inventory, start: &[ObjectRef]) -> Vec<ObjectRef> {
+pub(crate) fn related(objects: &Inventory, start: &[ObjectRef]) -> Vec<ObjectRef> {
     let mut found = start.to_vec();
     let mut next = 0;
     while let Some(id) = found.get(next) {
@@ -21,7 +21,7 @@ pub(super) fn related(objects: &Inventory, start: &[ObjectRef]) -> Vec<ObjectRef
     found
 }
 
-pub(super) fn class_of<'a>(
+pub(crate) fn class_of<'a>(
     objects: &'a Inventory,
     claim: &PersistentVolumeClaim,
 ) -> Option<&'a StorageClass> {
@@ -29,7 +29,7 @@ pub(super) fn class_of<'a>(
 }
 
 /// The name of the provisioner or driver that an object waits for.
-pub(super) fn driver_of<'a>(objects: &'a Inventory, object: &'a AnyObject) -> Option<&'a str> {
+pub(crate) fn driver_of<'a>(objects: &'a Inventory, object: &'a AnyObject) -> Option<&'a str> {
     match object {
         AnyObject::PersistentVolumeClaim(claim) => {
             claim.provisioner().or_else(|| Some(&class_of(objects, claim)?.provisioner))

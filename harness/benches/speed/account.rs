@@ -15,21 +15,7 @@ pub struct Account {
 
 impl Account {
     pub fn create(cluster: &Kept, name: &str) -> Self {
-        cluster.kubectl(&["create", "serviceaccount", name, "--namespace=default"]);
-        let subject = format!("--serviceaccount=default:{name}");
-        let role = "--clusterrole=cluster-admin";
-        cluster.kubectl(&["create", "clusterrolebinding", name, role, &subject]);
-        let token = cluster.kubectl(&["create", "token", name, "--namespace=default"]);
-
-        let kubeconfig = cluster.0.path(name).to_str().unwrap().to_owned();
-        fs::copy(cluster.file("kubeconfig"), &kubeconfig).unwrap();
-        let config = ["config", "--kubeconfig", &kubeconfig];
-        for change in [
-            ["set-credentials", name, "--token", token.trim()],
-            ["set-context", "--current", "--user", name],
-        ] {
-            cluster.kubectl(&[&config[..], &change].concat());
-        }
+        let kubeconfig = cluster.kubeconfig_of(name, "cluster-admin");
         let user = format!("system:serviceaccount:default:{name}");
         Self { kubeconfig, user, audit_log: cluster.file("audit.jsonl") }
     }

@@ -7,12 +7,15 @@
 #![expect(clippy::unwrap_used, reason = "a run that goes wrong has no figure")]
 
 mod account;
+mod charts;
 mod measure;
 mod own;
 mod peer;
 
 #[path = "../../tests/live/kept.rs"]
 mod kept;
+#[path = "../../tests/live/lasting.rs"]
+mod lasting;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/live/rig/mod.rs"]
 mod rig;
@@ -52,6 +55,12 @@ enum Part {
     Scale,
     /// One scenario on an existing cluster that has 10,000 other pods and as many claims
     Crowded,
+    /// `lint` on a chart, against Helm alone
+    Lint,
+    /// A chart with its driver swapped, against `csi-reference`
+    Swapped,
+    /// From the first sign of a failure that cannot heal until its case is red
+    Lasting,
     /// pvcheck on `local` against kind and Chainsaw
     FromNothing,
     /// pvcheck against Chainsaw on one running cluster
@@ -72,6 +81,9 @@ fn main() {
             Part::Floor => own::floor(runs, &mut figures),
             Part::Scale => own::scale(runs, &mut figures),
             Part::Crowded => own::crowded(runs, &mut figures),
+            Part::Lint => charts::lint(runs, &mut figures),
+            Part::Swapped => charts::swapped(runs, &mut figures),
+            Part::Lasting => charts::lasting(runs, &mut figures),
             Part::FromNothing => peer::from_nothing(runs, own_engine, &mut figures),
             Part::SameCluster => peer::same_cluster(runs, &mut figures),
             Part::RefusedLock => peer::refused_lock(runs, &mut figures),

@@ -199,7 +199,7 @@ fn the_nightly_plan_has_the_keys_that_its_workflow_reads() {
     let job = Job::run(&Project::new(), &[("command", "plan"), ("args", &args)]).exits("0");
     let matrix: Value = serde_json::from_str(job.value("matrix")).unwrap();
     let last = matrix["include"].as_array().unwrap().last().unwrap();
-    assert!(last["shard"] == "24/24" && last["name"].is_string(), "{matrix}");
+    assert!(last["shard"] == "42/42" && last["name"].is_string(), "{matrix}");
 }
 
 #[test]

@@ -197,9 +197,12 @@ fn a_crash_loop_a_failed_pull_and_a_missing_account_are_findings_with_their_last
     };
     let crashes = "image: 'busybox:1.37', command: [sh, -c, 'echo no such disk; exit 7'], \
         readinessProbe: {exec: {command: ['false']}}";
+    let absent = "image: 'localhost/absent:1'";
     let manifests = [
         workload("crashes", "default", crashes),
-        workload("unpulled", "default", "image: 'localhost/absent:1'"),
+        // On some nodes only, since an image that is sure to be missed ends the run sooner.
+        workload("unpulled", "default, nodeSelector: {kubernetes.io/arch: ARCH}", absent)
+            .replace("ARCH", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" }),
         workload("orphan", "absent", "image: 'busybox:1.37'"),
     ];
     let project = Project::new().file("broken.yaml", &manifests.concat());

@@ -38,6 +38,25 @@ impl Kept {
         found.to_str().unwrap().to_owned()
     }
 
+    /// Makes a service account that has this ClusterRole, and gives the path of its kubeconfig.
+    pub fn kubeconfig_of(&self, name: &str, role: &str) -> String {
+        self.kubectl(&["create", "serviceaccount", name, "--namespace=default"]);
+        let subject = format!("--serviceaccount=default:{name}");
+        self.kubectl(&["create", "clusterrolebinding", name, "--clusterrole", role, &subject]);
+        let token = self.kubectl(&["create", "token", name, "--namespace=default"]);
+
+        let kubeconfig = self.0.path(name).to_str().unwrap().to_owned();
+        std::fs::copy(self.file("kubeconfig"), &kubeconfig).unwrap();
+        let config = ["config", "--kubeconfig", &kubeconfig];
+        for change in [
+            ["set-credentials", name, "--token", token.trim()],
+            ["set-context", "--current", "--user", name],
+        ] {
+            self.kubectl(&[&config[..], &change].concat());
+        }
+        kubeconfig
+    }
+
     pub fn kubectl(&self, args: &[&str]) -> String {
         let output = Command::new(kubectl())
             .env("KUBECONFIG", self.file("kubeconfig"))
