@@ -52,7 +52,9 @@ pub async fn capture(client: &Client, scope: Scope) -> Result<Capture> {
     let mut capture = Capture::of(objects, scope, taken);
     if !refused.is_empty() {
         let refused = refused.join(", ");
-        capture.notes.push(format!("The account may not list these in every namespace: {refused}."));
+        capture
+            .notes
+            .push(format!("The account may not list these in every namespace: {refused}."));
     }
     add_logs(client, &mut capture).await;
     capture.redact();
@@ -72,7 +74,8 @@ impl Reader<'_> {
         let mut listed = self.client.list_untyped(resource, None).await;
         if listed.as_ref().is_err_and(|error| error.is(403)) {
             self.refused.push(resource.api.plural.clone());
-            if let Some(namespace) = self.scope.namespace.as_deref().filter(|_| resource.namespaced) {
+            if let Some(namespace) = self.scope.namespace.as_deref().filter(|_| resource.namespaced)
+            {
                 listed = self.client.list_untyped(resource, Some(namespace)).await;
             }
         }
@@ -92,7 +95,8 @@ impl Reader<'_> {
         };
         let Scope { namespace, claim } = self.scope;
         let metadata = claims.iter().map(|claim| &claim["metadata"]);
-        let within = metadata.filter(|it| namespace.as_ref().is_none_or(|ns| it["namespace"] == *ns));
+        let within =
+            metadata.filter(|it| namespace.as_ref().is_none_or(|ns| it["namespace"] == *ns));
         let names = Vec::from_iter(within.filter_map(|it| it["name"].as_str()));
         let place = namespace.as_ref().map(|it| format!(" in namespace {it}")).unwrap_or_default();
         match claim {

@@ -95,7 +95,8 @@ impl Cluster {
             (holders.filter_map(|holder| holder.split('_').next()))
                 .chain(events.filter_map(|event| event.provisioner_host())),
         );
-        let is_for_snapshots = |it: &Stuck| matches!(it.stage, Stage::Snapshot | Stage::DeleteSnapshot);
+        let is_for_snapshots =
+            |it: &Stuck| matches!(it.stage, Stage::Snapshot | Stage::DeleteSnapshot);
         let has_snapshots = stuck.iter().any(is_for_snapshots);
         let serves = |workload: &&AnyObject| {
             let Some(pod) = workload.pod_spec() else { return false };
@@ -134,7 +135,8 @@ impl Cluster {
         let mut found = Vec::from_iter(accounts.iter().map(account_ref));
         for binding in self.objects.iter().filter(|it| it.kind().ends_with("RoleBinding")) {
             let subjects = binding.value["subjects"].as_array().into_iter().flatten();
-            let mut pairs = subjects.flat_map(|it| accounts.iter().map(move |account| (it, account)));
+            let mut pairs =
+                subjects.flat_map(|it| accounts.iter().map(move |account| (it, account)));
             let is_meant = pairs.any(|(subject, Account { namespace, name })| {
                 let group = format!("system:serviceaccounts:{namespace}");
                 match (subject["kind"].as_str(), name.as_str()) {

@@ -55,7 +55,12 @@ impl Capture {
             for line in &log.lines {
                 let (time, text) = line.split_once(' ').unwrap_or(("", line));
                 let (pod, container) = (log.pod.clone(), log.container.clone());
-                diagnosis.log(&LogLine { time: time.parse().ok(), pod, container, text: text.into() });
+                diagnosis.log(&LogLine {
+                    time: time.parse().ok(),
+                    pod,
+                    container,
+                    text: text.into(),
+                });
             }
         }
         let events = all().flat_map(|id| cluster.events_of(id));
@@ -117,7 +122,11 @@ impl Capture {
             kind,
             message: format!("{id} waits {}, and {why}", stuck.awaits),
             name: Some(id.name.clone()),
-            next: Some(format!("kubectl describe {}{namespace} {}", id.kind.to_lowercase(), id.name)),
+            next: Some(format!(
+                "kubectl describe {}{namespace} {}",
+                id.kind.to_lowercase(),
+                id.name
+            )),
             evidence: vec![seen],
             ..Finding::default()
         };

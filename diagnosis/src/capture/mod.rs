@@ -103,7 +103,8 @@ impl Capture {
         }
         let is_kept = |object: &Object| match cluster.typed.get::<Event>(&object.reference()) {
             Some(event) => {
-                kept.contains(&ClusterEvent::from(event).object) && is_current(&cluster.typed, event)
+                kept.contains(&ClusterEvent::from(event).object)
+                    && is_current(&cluster.typed, event)
             }
             None => kept.contains(&object.reference()),
         };

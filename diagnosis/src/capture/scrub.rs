@@ -80,7 +80,8 @@ impl Scrubber<'_> {
 
     fn kept_word(&mut self, previous_flag: &str, word: &str) -> String {
         let is_flag = |text: &str| {
-            text.starts_with('-') && text.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c))
+            text.starts_with('-')
+                && text.chars().all(|c| c.is_ascii_lowercase() || "-_".contains(c))
         };
         match word.split_once('=') {
             Some((flag, value)) if is_flag(flag) => format!("{flag}={}", self.kept(flag, value)),
@@ -97,7 +98,8 @@ impl Scrubber<'_> {
         let is_wiring = ["/", "unix:", "$("].iter().any(|start| value.starts_with(start))
             && !value.contains(char::is_whitespace);
         let is_switch = value.ends_with("true") || value.ends_with("false") || value.len() < 4;
-        if is_wiring || is_switch || self.drivers.contains(value) { value } else { REDACTED }.to_owned()
+        if is_wiring || is_switch || self.drivers.contains(value) { value } else { REDACTED }
+            .to_owned()
     }
 }
 

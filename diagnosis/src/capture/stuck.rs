@@ -60,19 +60,22 @@ impl Stuck {
 impl Cluster {
     pub(super) fn stuck(&self, scope: &Scope, now: Timestamp) -> Vec<Stuck> {
         let objects = KINDS.iter().flat_map(|kind| self.typed.of_kind(kind));
-        let stuck = objects.filter_map(|object| {
-            let (stage, awaits) = self.awaited_by(object)?;
-            let (created, deleted) =
-                (&object.meta().creation_timestamp, &object.meta().deletion_timestamp);
-            let since = deleted.as_ref().or(created.as_ref())?.0;
-            let youngest = if deleted.is_some() { YOUNGEST_DELETION } else { YOUNGEST };
-            let attachment = object.downcast::<VolumeAttachment>();
-            let volume = attachment.and_then(|it| it.spec.source.persistent_volume_name.as_deref());
-            let start = [object.reference()].into_iter().chain(volume.map(PersistentVolume::named));
-            let related = related(&self.typed, &Vec::from_iter(start));
-            (now.duration_since(since) >= youngest && self.is_in(scope, &related))
-                .then(|| Stuck { object: object.reference(), awaits, since, stage, related })
-        });
+        let stuck =
+            objects.filter_map(|object| {
+                let (stage, awaits) = self.awaited_by(object)?;
+                let (created, deleted) =
+                    (&object.meta().creation_timestamp, &object.meta().deletion_timestamp);
+                let since = deleted.as_ref().or(created.as_ref())?.0;
+                let youngest = if deleted.is_some() { YOUNGEST_DELETION } else { YOUNGEST };
+                let attachment = object.downcast::<VolumeAttachment>();
+                let volume =
+                    attachment.and_then(|it| it.spec.source.persistent_volume_name.as_deref());
+                let start =
+                    [object.reference()].into_iter().chain(volume.map(PersistentVolume::named));
+                let related = related(&self.typed, &Vec::from_iter(start));
+                (now.duration_since(since) >= youngest && self.is_in(scope, &related))
+                    .then(|| Stuck { object: object.reference(), awaits, since, stage, related })
+            });
         stuck.collect()
     }
 
@@ -86,7 +89,8 @@ impl Cluster {
             Some(ObjectRef::new(to.kind.text(), to.namespace.as_deref(), to.name.text()))
         };
         related.iter().cloned().chain(related.iter().filter_map(claimant)).any(|id| {
-            let is_claim = |name| id.kind == PersistentVolumeClaim::KIND && id.name == *name;
+            let is_claim =
+                |name: &String| id.kind == PersistentVolumeClaim::KIND && id.name == *name;
             (scope.namespace.is_none() || id.namespace == scope.namespace)
                 && scope.claim.as_ref().is_none_or(is_claim)
         })

@@ -78,7 +78,7 @@ pub fn replace(objects: &mut [Object], survey: &Survey, offers: &Offers) -> Repl
                 runs_once || pod.restart_policy.as_ref().is_some_and(|it| it != "Always");
             for container in pod.all_containers_mut().filter(|it| names.contains(&&it.name)) {
                 let title = format!("{} of {title}", container.name);
-                take_over(container, ports.to_answer(container));
+                take_over(container, ports.take_unanswered(container));
                 if let Some(server) = server.filter(|it| it.container == container.name) {
                     serve(container, server, offers);
                     replaced.drivers.push(title);

@@ -39,7 +39,7 @@ impl Ports {
 
     /// The ports that `container` is probed at and that nothing else in the pod serves. A probe
     /// that was meant for livenessprobe and misses it is a fault to show, and stays unanswered.
-    pub fn to_answer(&mut self, container: &Container) -> Vec<i32> {
+    pub fn take_unanswered(&mut self, container: &Container) -> Vec<i32> {
         let is_for_sidecar = |probe: &Probe| {
             self.has_unasked_sidecar
                 && container.liveness_probe.as_ref() == Some(probe)

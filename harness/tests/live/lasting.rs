@@ -25,7 +25,8 @@ const PLAIN: Lasting =
     Lasting { variant: "", more: "", scenario: "claim-lifecycle", exit: 1, causes: &[] };
 
 const CLASSES: Lasting = Lasting {
-    variant: "base: csi-reference
+    variant:
+        "base: csi-reference
 manifests: [more.yaml]
 patches:
   - {target: {kind: StorageClass, name: 'csi-reference*'}, delete: true}

@@ -133,7 +133,8 @@ fn the_requests_that_lint_foresees_are_those_in_the_audit_log() {
         assert_eq!(Vec::from_iter(used.difference(&possible)), Vec::<&_>::new(), "{base}");
         // A new client lists by a watch, where the API server can do that.
         sure.retain(|(user, verb, resource)| {
-            let is_used = |verb: &str| used.contains(&(user.clone(), verb.into(), resource.clone()));
+            let is_used =
+                |verb: &str| used.contains(&(user.clone(), verb.into(), resource.clone()));
             !(is_used(verb) || verb == "list" && is_used("watch"))
         });
         assert_eq!(sure, [], "{base}");

@@ -200,7 +200,8 @@ mod tests {
         let head = format!("kind: {kind}\nmetadata:\n  name: a\n");
         let text = Text::new(&format!("{head}{written}"));
         let spell = |_: &str, value: &str| value.to_owned();
-        let editor = Editor { object: text.objects(kind)[0], text, style: STYLES[0], spell: &spell };
+        let editor =
+            Editor { object: text.objects(kind)[0], text, style: STYLES[0], spell: &spell };
         Some(editor.change(&object(before), &object(after))?.whole().replace(&head, ""))
     }
 
@@ -236,8 +237,10 @@ mod tests {
     #[test]
     fn a_value_is_replaced_unless_an_expression_would_be_lost() {
         let subjects = |name| format!("subjects: [{{kind: ServiceAccount, name: {name}}}]");
-        let set = |written: &str| edited("RoleBinding", written, &subjects("old"), &subjects("new"));
-        for written in ["subjects:\n- kind: ServiceAccount\n  name: old # old\n", &subjects("old")] {
+        let set =
+            |written: &str| edited("RoleBinding", written, &subjects("old"), &subjects("new"));
+        for written in ["subjects:\n- kind: ServiceAccount\n  name: old # old\n", &subjects("old")]
+        {
             assert_eq!(set(written), Some(written.replacen("old", "new", 1)));
         }
         assert_eq!(set("subjects:\n- name: {{ .Values.account }}\n"), None);

@@ -177,7 +177,8 @@ impl Draft<'_> {
         let here = std::env::current_dir()?.canonicalize()?;
         let holds_all = |folder: &&Path| self.files.keys().all(|file| file.starts_with(folder));
         // git refuses a path that leads out of its folder.
-        let above = || self.files.keys().flat_map(|file| file.ancestors().skip(1)).filter(holds_all);
+        let above =
+            || self.files.keys().flat_map(|file| file.ancestors().skip(1)).filter(holds_all);
         let root = (Some(&*here).filter(holds_all))
             .or_else(|| above().find(|folder| folder.join(".git").exists()))
             .or_else(|| above().next())

@@ -53,8 +53,9 @@ impl Text {
 
     /// Those of `lines` that hold YAML of their own, up to the end of the document.
     fn content(&self, lines: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
-        (lines.take_while(|at| !self.line(*at).starts_with("---")))
-            .filter(|at| !(self.line(*at).is_empty() || self.is_comment(*at) || self.is_action(*at)))
+        (lines.take_while(|at| !self.line(*at).starts_with("---"))).filter(|at| {
+            !(self.line(*at).is_empty() || self.is_comment(*at) || self.is_action(*at))
+        })
     }
 
     /// The line's key and value, without a comment.
@@ -95,7 +96,10 @@ impl Text {
     pub fn items(&self, key: usize) -> Vec<Mapping> {
         let below = || self.content(self.block(key)).skip(1).filter(|at| self.is_item(*at));
         let margin = below().next().map(|first| self.indent(first));
-        below().filter(|at| Some(self.indent(*at)) == margin).map(|at| self.mapping_at(at)).collect()
+        below()
+            .filter(|at| Some(self.indent(*at)) == margin)
+            .map(|at| self.mapping_at(at))
+            .collect()
     }
 
     fn mapping_at(&self, start: usize) -> Mapping {

@@ -131,7 +131,7 @@ impl Outcome {
             None => "No findings.\n".into(),
         };
         let notes = String::from_iter(self.notes.iter().map(|note| format!("{note}\n")));
-        let parts = [printable(&String::from_iter(waits)), causes.into(), printable(&notes)];
+        let parts = [printable(&String::from_iter(waits)), causes, printable(&notes)];
         Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
     }
 }
@@ -167,30 +167,30 @@ impl Inputs {
     }
 
     fn read_path(&mut self, path: &Path) -> Result<(), InputError> {
-    if path == "-" {
-        let name = "standard input";
-        return self
-            .read(name, io::stdin().lock())
-            .map_err(|error| InputError::in_file(name.as_ref(), error));
-    }
-    for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
-        let entry = entry.map_err(|error| {
-            let place = error.path().unwrap_or(path).to_owned();
-            InputError::in_file(
-                &place,
-                error.into_io_error().unwrap_or_else(|| io::Error::other("is a loop of links")),
-            )
-        })?;
-        let file = entry.path();
-        // A pipe is read when it is named, and passed over when it merely lies in a folder.
-        if file.is_file() || entry.depth() == 0 && !file.is_dir() {
-            File::open(file)
-                .and_then(|source| self.read(&file.display().to_string(), source))
-                .map_err(|error| InputError::in_file(file, error))?;
+        if path == "-" {
+            let name = "standard input";
+            return self
+                .read(name, io::stdin().lock())
+                .map_err(|error| InputError::in_file(name.as_ref(), error));
         }
+        for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
+            let entry = entry.map_err(|error| {
+                let place = error.path().unwrap_or(path).to_owned();
+                InputError::in_file(
+                    &place,
+                    error.into_io_error().unwrap_or_else(|| io::Error::other("is a loop of links")),
+                )
+            })?;
+            let file = entry.path();
+            // A pipe is read when it is named, and passed over when it merely lies in a folder.
+            if file.is_file() || entry.depth() == 0 && !file.is_dir() {
+                File::open(file)
+                    .and_then(|source| self.read(&file.display().to_string(), source))
+                    .map_err(|error| InputError::in_file(file, error))?;
+            }
+        }
+        Ok(())
     }
-    Ok(())
-}
 
     fn conclude(self, manifests: &[Object]) -> Outcome {
         let mut outcome = Outcome { unrecognised: self.texts.unrecognised(), ..Outcome::default() };

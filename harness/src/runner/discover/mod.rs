@@ -97,7 +97,7 @@ impl<'a> Discovery<'a> {
         subject.drivers = waiter.list().await?;
         subject.drivers.retain(|driver| provisioners.contains(driver.name()));
         subject.nodes = waiter.list().await?;
-        if cell.variant.swap_driver.is_some() && subject.nodes.len() > 1 {
+        if self.context.cell.variant.swap_driver.is_some() && subject.nodes.len() > 1 {
             return Err(Stop::misconfigured(crate::swap::ONE_NODE));
         }
         subject.csi_nodes = waiter.list().await?;
