@@ -58,8 +58,11 @@ pub(crate) fn node_platform() -> String {
 
 /// Whether nodes can run an image for `platform`. An image's config has a platform's keys too.
 pub(crate) fn suits_nodes(platform: &Platform) -> bool {
-    let architecture = Arch::from(go_architecture(&platform.architecture().to_string()));
-    *platform.os() == Os::Linux && architecture == Arch::default()
+    let (os, architecture) = (platform.os().to_string(), platform.architecture().to_string());
+    // Some builders leave these empty, and container runtimes then run the image anywhere.
+    (os.is_empty() || *platform.os() == Os::Linux)
+        && (architecture.is_empty()
+            || Arch::from(go_architecture(&architecture)) == Arch::default())
 }
 
 /// A processor's name as Go and OCI spell it.

@@ -139,6 +139,8 @@ impl Variant {
 pub struct Package {
     pub name: String,
     pub manifests: Vec<String>,
+    /// The files of the chosen classes, which are installed along with the manifests.
+    pub class_files: Vec<String>,
     pub kustomize: Option<PathBuf>,
     pub chart: Option<Chart>,
     pub namespace: Option<String>,
@@ -146,6 +148,11 @@ pub struct Package {
 }
 
 impl Package {
+    /// Every file, folder and address whose objects are installed as they stand.
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        self.manifests.iter().chain(&self.class_files)
+    }
+
     /// The namespace of objects that name none.
     pub fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")

@@ -212,11 +212,11 @@ mod tests {
  rules: [{apiGroups: [''], resources: [persistentvolumes], verbs: [create]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: r}, \
- roleRef: {kind: ClusterRole, name: r}, subjects: [{kind: ServiceAccount, name: ctl, namespace: n}]}";
+ roleRef: {kind: ClusterRole, name: r}, subjects: [{kind: ServiceAccount, name: ctl, namespace: ns}]}";
 
     fn cluster(pods: &[(&str, &str)]) -> State {
         let pods = pods.iter().map(|(name, spec)| {
-            format!("\n---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, namespace: n}}, spec: {{{spec}}}}}")
+            format!("\n---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, namespace: ns}}, spec: {{{spec}}}}}")
         });
         let mut state = State::default();
         let objects = parse_objects(&(ROLES.to_owned() + &pods.collect::<String>()), "f").unwrap();
@@ -250,7 +250,7 @@ mod tests {
             ("another-provisioner", "image: x-provisioner", as_ctl, false),
         ] {
             let state = cluster(&[(name, &format!("containers: [{{{container}}}], {rest}"))]);
-            let pod = state.objects.any(&Pod::at("n", name)).unwrap();
+            let pod = state.objects.any(&Pod::at("ns", name)).unwrap();
             assert_eq!(state.serves(pod, DRIVER, &leases), serves, "{name}");
         }
     }

@@ -62,6 +62,8 @@ pub(super) fn rank(mut findings: Vec<Finding>, subjects: &Subjects) -> Vec<Findi
         }
     }
     let has_storage_failure = findings.iter().any(|finding| finding.family.is_some());
-    findings.sort_by_key(|it| (has_storage_failure && is_background(it), is_symptom(it)));
+    findings.sort_by_key(|it| {
+        (has_storage_failure && is_background(it), is_symptom(it), it.kind == Kind::Other)
+    });
     findings
 }

@@ -62,6 +62,7 @@ static AWS_OPERATION: Pattern = Pattern::new(
     "operationerror",
     r"operation error (?<service>ec2|sts|kms|efs|fsx) : (?<call>[a-z0-9]+) ,",
 );
+static OPENSTACK: Pattern = Pattern::new("overlimit", "overlimit");
 static AWS_QUOTA: Pattern = Pattern::new(
     "exceeded",
     r#"(?<code> (?: volume | snapshot | resource | filesystem | accesspoint | service ) limitexceeded
@@ -133,7 +134,9 @@ pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {
         // An error's code and its sentence both match, and the one that names the quota is kept.
         let (named, bare): (Vec<_>, Vec<_>) =
             message.all(pattern).partition(|quota| quota.range("code").is_some());
-        for quota in named.iter().chain(&bare) {
+        // OpenStack has some of AWS's codes too, inside an object of this name.
+        let is_own = |quota: &&Match| message.before(&OPENSTACK, quota.start(), 40).is_none();
+        for quota in named.iter().chain(&bare).filter(is_own) {
             if quota.range("code").is_some() || !is_near(&found, cloud, quota.start()) {
                 let text =
                     format!("{} quota is used up: {}", title(cloud), message.quote(quota.start()));

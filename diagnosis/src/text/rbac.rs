@@ -263,7 +263,9 @@ fn bodiless(message: &Message, found: &Match) -> Option<Hit> {
 fn bodiless_watch(message: &Message, found: &Match) -> Option<Hit> {
     let (_, rest) = message.line_around(found.range("unknown")?.end - 1, 3);
     let goes_on = rest[1..].trim_start().starts_with(|c: char| c.is_alphanumeric());
-    if goes_on || message.tight(found.end()..found.end() + 1) == "(" {
+    // A wrapped line may break before these.
+    let follows = |word: &str| message.tight(found.end()..found.end() + word.len()) == word;
+    if goes_on || follows("(") || follows("field") {
         return None;
     }
     let kind = found.name("kind")?;

@@ -51,15 +51,13 @@ impl Layer {
 
     /// What it installs, with the files of its classes.
     pub fn package(&self) -> Package {
-        let VariantFile { mut manifests, kustomize, chart, namespace, patches, .. } =
-            self.keys.clone();
+        let VariantFile { manifests, kustomize, chart, namespace, patches, .. } = self.keys.clone();
         let classes = [&self.keys.storage_class.file, &self.keys.snapshot_class.file];
-        for file in classes.into_iter().flatten().map(|file| file.display().to_string()) {
-            if !manifests.contains(&file) {
-                manifests.push(file);
-            }
-        }
-        Package { name: self.name().to_owned(), manifests, kustomize, chart, namespace, patches }
+        let classes = classes.into_iter().flatten().map(|file| file.display().to_string());
+        let mut class_files = Vec::from_iter(classes.filter(|file| !manifests.contains(file)));
+        class_files.dedup();
+        let name = self.name().to_owned();
+        Package { name, manifests, class_files, kustomize, chart, namespace, patches }
     }
 
     /// The variant that it comes to, on a throwaway cluster or else on an existing one.
@@ -67,7 +65,7 @@ impl Layer {
         let keys = self.keys.clone();
         let package = |Prerequisite { name, manifests, kustomize, chart, namespace }| {
             let namespace = namespace.or_else(|| keys.namespace.clone());
-            Package { name, manifests, kustomize, chart, namespace, patches: Vec::new() }
+            Package { name, manifests, kustomize, chart, namespace, ..Package::default() }
         };
         Variant {
             name: self.name().to_owned(),

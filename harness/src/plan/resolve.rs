@@ -136,8 +136,9 @@ fn check_fit(
     id: &CellId,
 ) -> Result<()> {
     cluster.check().map_err(|error| Error::Usage(format!("{id}: {error}")))?;
-    let Package { manifests, kustomize, chart, patches, .. } = layer.package();
+    let Package { manifests, class_files, kustomize, chart, patches, .. } = layer.package();
     let has_anything = !manifests.is_empty()
+        || !class_files.is_empty()
         || kustomize.is_some()
         || chart.is_some()
         || !layer.keys.prerequisites.is_empty();

@@ -231,7 +231,7 @@ fn init_writes_nothing_without_a_chart() {
 #[test]
 fn the_committed_schemas_and_the_docs_follow_the_types() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let pages = ["docs/config.md", "docs/images.md"];
+    let pages = ["docs/config.md", "docs/images.md", "docs/swap.md"];
     let docs = pages.map(|page| fs::read_to_string(root.join(page)).unwrap()).concat();
     for file in ["config", "variant"] {
         let printed = output(&Project::new(), &format!("schema {file}"), 0);

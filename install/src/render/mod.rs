@@ -51,13 +51,13 @@ pub struct Rendered {
 pub fn check(package: &Package, services: &Services) -> Result<Option<Vec<Object>>> {
     package.patches.iter().try_for_each(patch::check)?;
     let mut objects = Vec::new();
-    for path in package.manifests.iter().filter(|entry| !is_url(entry)) {
+    for path in package.files().filter(|entry| !is_url(entry)) {
         objects.extend(manifests::read(path.as_ref())?);
     }
     for value in package.chart.iter().flat_map(|chart| chart.set.values()) {
         services.fill(value)?;
     }
-    let has_url = package.manifests.iter().any(|entry| is_url(entry));
+    let has_url = package.files().any(|entry| is_url(entry));
     if has_url || package.kustomize.is_some() || package.chart.is_some() {
         return Ok(None);
     }
@@ -77,7 +77,7 @@ pub fn render(package: &Package, context: &RenderContext, job: &Job) -> Result<R
     if let Some(folder) = &package.kustomize {
         objects.extend(manifests::kustomize(folder, context.tools, job)?);
     }
-    for entry in &package.manifests {
+    for entry in package.files() {
         objects.extend(match is_url(entry) {
             true => manifests::fetch(entry, job)?,
             false => manifests::read(entry.as_ref())?,
@@ -94,8 +94,8 @@ pub fn render(package: &Package, context: &RenderContext, job: &Job) -> Result<R
 
 /// Applies the patches and fills in Service addresses. It says whether there were any to fill in.
 fn finish(package: &Package, objects: &mut Vec<Object>, services: &Services) -> Result<bool> {
-    if objects.is_empty() && !package.manifests.is_empty() {
-        let files: Vec<_> = package.manifests.iter().map(|url| without_credentials(url)).collect();
+    if objects.is_empty() && package.files().next().is_some() {
+        let files: Vec<_> = package.files().map(|url| without_credentials(url)).collect();
         return Err(Error::Usage(format!("{}: holds no objects", files.join(", "))));
     }
     if objects.is_empty() && (package.chart.is_some() || package.kustomize.is_some()) {

@@ -21,8 +21,8 @@ impl Copy {
         let copy = Self { folder, package: package.clone() };
         let mut package = package.clone();
         let chart = package.chart.as_mut().filter(|chart| chart.repository.is_none());
-        for entry in chart.map(|chart| &mut chart.source).into_iter().chain(&mut package.manifests)
-        {
+        let files = package.manifests.iter_mut().chain(&mut package.class_files);
+        for entry in chart.map(|chart| &mut chart.source).into_iter().chain(files) {
             let path = PathBuf::from(&entry);
             if path.exists() {
                 neighbours(&path).iter().try_for_each(|chart| copy.add(chart).map(drop))?;

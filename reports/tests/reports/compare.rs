@@ -46,6 +46,13 @@ fn each_pair_of_statuses_has_its_change_and_exit_code() {
 
 #[test]
 fn a_known_failure_does_not_hide_a_second_denial() {
+    // A known failure never stands in for the storage scenario that must pass.
+    assert_eq!(gate(&mut red(), &red()), Exit::Usage);
+    let red = || {
+        let mut run = red();
+        run.cells[0].cases.push(CaseRecord::new("clone", Ok(String::new())));
+        run
+    };
     let mut run = red();
     assert_eq!(gate(&mut run, &red()), Exit::Passed);
     let mut second = run.cells[0].findings[0].clone();

@@ -127,7 +127,7 @@ proptest! {
         let text = Format::Junit.render(&tainted(&text)).unwrap();
         let xml = roxmltree::Document::parse(&text).unwrap();
         let counts = ["testcase", "failure", "error"].map(|tag| all(&xml, tag).len());
-        prop_assert_eq!(counts, [20, 5, 2]);
+        prop_assert_eq!(counts, [20, 4, 2]);
         for failure in all(&xml, "failure") {
             prop_assert!(!failure.attribute("message").unwrap().contains('\n'));
         }

@@ -60,7 +60,7 @@ async fn a_volume_that_is_not_what_was_asked_for_fails() {
 #[tokio::test]
 async fn a_capacity_that_is_rounded_up_passes() {
     let stage = provisioning(json!({"spec": {"capacity": {"storage": "4Gi"}}}));
-    assert_ended(&stage.run("claim-lifecycle").await, Passed, "deleted");
+    assert_ended(&stage.run("claim-lifecycle").await, Passed, "was removed");
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn with_no_mounting_a_waiting_class_still_binds_and_the_data_check_is_list
     stage.subject.classes =
         vec![class("late", json!({"volumeBindingMode": "WaitForFirstConsumer"}))];
     let case = stage.run("claim-lifecycle").await;
-    assert_ended(&case, Passed, "bound, and the volume was deleted");
+    assert_ended(&case, Passed, "bound, and the PersistentVolume was removed");
     assert!(case.skipped_checks[0].contains("`mount`"));
     assert!(stage.requests("POST pods").is_empty());
 }

@@ -152,7 +152,7 @@ async fn a_volume_that_is_made_while_nobody_leads_fails() {
 #[tokio::test]
 async fn a_pod_that_is_not_the_variants_is_never_killed() {
     let stage = audited(&[pod("a", "a")], vec![write("stranger", 0), write("stranger", 100)], None);
-    assert_ended(&stage.run(SCENARIO).await, Skipped, "none of the variant's pods");
+    assert_ended(&stage.run(SCENARIO).await, Skipped, "nothing shows which pod that is");
     assert!(stage.requests("DELETE pods").is_empty());
 }
 

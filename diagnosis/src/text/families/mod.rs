@@ -103,7 +103,7 @@ static STORAGE_ERROR: Pattern = Pattern::new(
     r"failed to provision volume | volume \. [a-z]+ failed | grpc (?: error | call )
       | (?: provisioning | resize | creation ) failed | failed (?: mount | attach | delete )
       | failed to (?: create | take | delete | expand ) (?: volume | snapshot )
-      | (?: volume | snapshot ) failed | rpc error : code",
+      | (?: volume | snapshot ) failed | rpc error : code | storage (?: driver | backend )",
 );
 
 /// Turns the table's shorthand into a regular expression.

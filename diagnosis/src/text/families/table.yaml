@@ -426,6 +426,7 @@
   fix: >-
     add nodes or use larger ones, and check that the limit in the CSINode is the machine's real one
   next: kubectl get csinodes -o yaml
+  unless: for quota
   wordings: |
     exceed max volume count
     maximum number of data disks allowed to be attached
@@ -452,7 +453,7 @@
     insufficient storage | insufficientvolumecapacity
     no available disk candidates to create a new replica
     zone_resource_pool_exhausted
-    not enough free (?: storage | space ) | requested (?: storage | capacity ) ~ (?: greater than |
+    not enough [a-z]{0,8} (?: storage | space ) | requested (?: storage | capacity ) ~ (?: greater than |
       exceeds ) (?:the)? (?: available | remaining | maximum allowed )
     nodes are available : ~ insufficient [a-z0-9.-]+ / [a-z0-9-]* (?: capacity | storage )
 
@@ -776,6 +777,7 @@
     econnrefused | ehostunreach | getaddrinfo enotfound
     x509 : certificate (?: signed by unknown authority | has expired | is valid for )
     connect : connection (?: refused | timed out ) | tls handshake timeout | etimedout
+    client\.timeout exceeded while awaiting headers
 
 - code: out-of-space
   kind: no-capacity
