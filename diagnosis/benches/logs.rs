@@ -19,25 +19,47 @@ fn event(number: u64, refused: bool) -> String {
     let name = format!("object-{number}");
     let status = if refused {
         let message = format!(
-            r#"{resource} "{name}" is forbidden: User "{user}" cannot get resource "{resource}" in API group "" in the namespace "storage""#
+            "{resource} \"{name}\" is forbidden: User \"{user}\" cannot get resource \
+             \"{resource}\" in API group \"\" in the namespace \"storage\""
         );
-        json!({"metadata": {}, "status": "Failure", "message": message, "reason": "Forbidden", "code": 403})
+        json!({
+            "metadata": {},
+            "status": "Failure",
+            "message": message,
+            "reason": "Forbidden",
+            "code": 403,
+        })
     } else {
         json!({"metadata": {}, "code": 200})
     };
     json!({
-        "kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": "Metadata", "auditID": format!("{number:036x}"),
-        "stage": "ResponseComplete", "requestURI": format!("/api/v1/namespaces/storage/{resource}/{name}"), "verb": "get",
+        "kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": "Metadata",
+        "auditID": format!("{number:036x}"),
+        "stage": "ResponseComplete",
+        "requestURI": format!("/api/v1/namespaces/storage/{resource}/{name}"), "verb": "get",
         "user": {
             "username": user,
-            "groups": ["system:serviceaccounts", "system:serviceaccounts:storage", "system:authenticated"],
+            "groups": [
+                "system:serviceaccounts",
+                "system:serviceaccounts:storage",
+                "system:authenticated",
+            ],
             "extra": {"authentication.kubernetes.io/pod-name": ["driver-0"]},
         },
         "sourceIPs": ["10.0.0.7"], "userAgent": "driver/v1.0.0 (linux/amd64) kubernetes/0000000",
-        "objectRef": {"resource": resource, "namespace": "storage", "name": name, "apiVersion": "v1"},
+        "objectRef": {
+            "resource": resource,
+            "namespace": "storage",
+            "name": name,
+            "apiVersion": "v1",
+        },
         "responseStatus": status,
-        "requestReceivedTimestamp": "2025-01-02T03:04:05.000006Z", "stageTimestamp": "2025-01-02T03:04:05.000906Z",
-        "annotations": {"authorization.k8s.io/decision": if refused { "forbid" } else { "allow" }, "authorization.k8s.io/reason": ""},
+        "requestReceivedTimestamp": "2025-01-02T03:04:05.000006Z",
+        "stageTimestamp": "2025-01-02T03:04:05.000906Z",
+        "annotations": {
+            "authorization.k8s.io/decision": if refused { "forbid" } else { "allow" },
+            "authorization.k8s.io/reason": "",
+        },
     })
     .to_string()
 }

@@ -61,7 +61,8 @@ pub fn readiness(reference: &ObjectRef, objects: &Inventory) -> Readiness {
     }
 }
 
-/// Why a pod may not be done restarting. The more often a container has, the longer it must stay up.
+/// Why a pod may not be done restarting. The more often a container has, the longer it must stay
+/// up.
 pub fn unsteady(pod: &Pod, now: Timestamp) -> Option<String> {
     let statuses = pod.status.iter().flat_map(|status| status.container_statuses.items());
     let mut lasting = statuses.filter(|_| !pod.may_finish() && !pod.is_terminating());

@@ -171,8 +171,8 @@ impl Waiter {
         self.until(watches, triggers, goal, &mut || condition()).await
     }
 
-    /// Waits until the watch on a kind is up to date. A long list gets the deadline anew for as long
-    /// as it grows.
+    /// Waits until the watch on a kind is up to date. A long list gets the deadline anew for as
+    /// long as it grows.
     pub async fn synced(&self, resource: &Resource) -> Result<()> {
         let watch = [self.watches.watch(resource)];
         loop {

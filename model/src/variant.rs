@@ -55,8 +55,8 @@ pub struct VariantFile {
     pub driver_definition: Option<PathBuf>,
     /// The leader lock's name, where it is not named after the provisioner.
     pub lock: Option<String>,
-    /// On an existing cluster, the workload that provisions, as `NAMESPACE/NAME`, where nothing else
-    /// shows it.
+    /// On an existing cluster, the workload that provisions, as `NAMESPACE/NAME`, where nothing
+    /// else shows it.
     pub provisioner_workload: Option<String>,
     /// Denials that do not fail `no-forbidden`.
     pub allow: Vec<AllowedDenial>,

@@ -355,8 +355,10 @@ mod tests {
 
     #[test]
     fn lists_and_json_streams_are_flattened() {
-        let text = r#"{"apiVersion": "v1", "kind": "SecretList", "items": [{"metadata": {"name": "a"}}]}
-            {"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b"}}]}"#;
+        let text = "{\"apiVersion\": \"v1\", \"kind\": \"SecretList\", \
+            \"items\": [{\"metadata\": {\"name\": \"a\"}}]}
+            {\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [{\"apiVersion\": \"v1\", \
+                \"kind\": \"Pod\", \"metadata\": {\"name\": \"b\"}}]}";
         let found: Vec<_> = parse_objects(text, "f")
             .unwrap()
             .iter()

@@ -132,7 +132,8 @@ async fn add_logs(client: &Client, capture: &mut Capture) {
         match client.list(Some(namespace)).await {
             Ok(secrets) => secrets.iter().for_each(hide_secret),
             Err(_) => capture.notes.push(format!(
-                "The logs may show values of Secrets in {namespace}, which the account may not read."
+                "The logs may show values of Secrets in {namespace}, \
+                 which the account may not read."
             )),
         }
     }

@@ -68,7 +68,8 @@ impl Observer {
         }
     }
 
-    /// Notes who creates volumes, and adopts whoever works the lock of a provisioner that is sought.
+    /// Notes who creates volumes, and adopts whoever works the lock of a provisioner that is
+    /// sought.
     pub(crate) fn note_work(self: &Arc<Self>, state: &mut State, record: &AuditRecord) {
         let (request, succeeded) = (&record.request, (200..300).contains(&record.code));
         let Some((name, requester)) = request.name.as_ref().zip(Requester::of(record)) else {
@@ -212,11 +213,15 @@ mod tests {
  rules: [{apiGroups: [''], resources: [persistentvolumes], verbs: [create]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: r}, \
- roleRef: {kind: ClusterRole, name: r}, subjects: [{kind: ServiceAccount, name: ctl, namespace: ns}]}";
+ roleRef: {kind: ClusterRole, name: r}, subjects: [{kind: ServiceAccount, name: ctl, \
+ namespace: ns}]}";
 
     fn cluster(pods: &[(&str, &str)]) -> State {
         let pods = pods.iter().map(|(name, spec)| {
-            format!("\n---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, namespace: ns}}, spec: {{{spec}}}}}")
+            format!(
+                "\n---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}, \
+                namespace: ns}}, spec: {{{spec}}}}}"
+            )
         });
         let mut state = State::default();
         let objects = parse_objects(&(ROLES.to_owned() + &pods.collect::<String>()), "f").unwrap();

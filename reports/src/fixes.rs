@@ -1,7 +1,7 @@
 //! `fix.patch`, `fix.yaml` and `fix-policy.json`.
 //!
-//! Where cells need different fixes, each cell's folder holds its own. The file at the top then holds
-//! them all, unless they are patches of one file.
+//! Where cells need different fixes, each cell's folder holds its own. The file at the top then
+//! holds them all, unless they are patches of one file.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

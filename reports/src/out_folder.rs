@@ -34,7 +34,8 @@ struct Index {
 #[derive(Serialize, Deserialize)]
 struct Entry {
     path: PathBuf,
-    /// A file that no longer has this digest was edited, and is the user's. Streamed files have none.
+    /// A file that no longer has this digest was edited, and is the user's. Streamed files have
+    /// none.
     sha256: Option<String>,
 }
 
@@ -127,7 +128,8 @@ impl OutFolder {
             let path = self.path.join(name);
             if !folders().any(|folder| folder.is_symlink()) && index.owns(name, &path) {
                 fs::remove_file(&path).map_err(|error| about(&path, &error))?;
-                // Only an empty folder can be removed this way, so a failure means that it is in use.
+                // Only an empty folder can be removed this way, so a failure means that it is in
+                // use.
                 let _ = folders().try_for_each(fs::remove_dir);
             }
         }

@@ -94,7 +94,8 @@ impl Condition {
             name.strip_suffix("IfExists").map_or((name, false), |name| (name, true));
         let test = test_of(name).filter(|&test| test != Test::Null || set.is_none() && !if_exists);
         let test = test.ok_or(format!(
-            "the operator `{operator}` cannot be evaluated; the String, Arn, Numeric, Bool and Null operators can"
+            "the operator `{operator}` cannot be evaluated; the String, Arn, Numeric, \
+             Bool and Null operators can"
         ))?;
         if key.contains("${") {
             return Err(variable::refusal(key));

@@ -78,7 +78,8 @@ impl Statement {
             return Err(match closest(key, KEYS) {
                 _ if key.ends_with("Principal") => {
                     format!(
-                        "`{key}` belongs in a trust or resource policy; give the role's permissions policy"
+                        "`{key}` belongs in a trust or resource policy; \
+                         give the role's permissions policy"
                     )
                 }
                 Some(meant) => format!("unknown key `{key}`; did you mean `{meant}`?"),

@@ -79,7 +79,8 @@ fn missing_role(release: &Release, binding: &Binding, object: &Object) -> Option
     let message = format!("{id} refers to {role}, which does not exist");
     let fix = format!("create {role}, or correct `roleRef`");
     let finding = found(Kind::RbacDenied, object, message, fix);
-    // A spare binding harms nobody, but an account that is left with nothing was meant to have more.
+    // A spare binding harms nobody, but an account that is left with nothing was meant to have
+    // more.
     let is_left_bare = accounts_in_use(release)
         .any(|account| binding.names(&account.to_string()) && !has_a_role(release, account));
     let is_certain = is_left_bare && release.input.is_cluster_empty;

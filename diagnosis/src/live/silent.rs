@@ -57,8 +57,12 @@ impl Diagnosis {
         let id = snapshot.reference();
         Some(Finding {
             kind: Kind::NoSnapshotController,
-            message: "no snapshot controller is running: nothing acts on VolumeSnapshots, so they never get a status".to_owned(),
-            evidence: vec![self.observation(format!("status of {id}"), "no status and no finalizer")],
+            message: "no snapshot controller is running: nothing acts on VolumeSnapshots, \
+                so they never get a status"
+                .to_owned(),
+            evidence: vec![
+                self.observation(format!("status of {id}"), "no status and no finalizer"),
+            ],
             ..Finding::default()
         })
     }
@@ -86,7 +90,8 @@ impl Diagnosis {
         let is_in_tree = named != driver;
         let message = match is_in_tree {
             true => format!(
-                "class {name} names the in-tree plugin {named}, which Kubernetes hands to the CSI driver {driver}, and that driver is not running"
+                "class {name} names the in-tree plugin {named}, which Kubernetes hands to the CSI \
+                 driver {driver}, and that driver is not running"
             ),
             false => format!("nothing serves the provisioner name {driver} of class {name}"),
         };

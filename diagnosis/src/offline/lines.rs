@@ -16,7 +16,8 @@ pub(super) fn for_each(source: impl Read, each: impl FnMut(u64, &[u8])) -> io::R
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
     let mut head = Vec::new();
     text.by_ref().take(256).read_to_end(&mut head)?;
-    // Reading an archive as text would find nothing wrong in it. A rotated log may start with zeros.
+    // Reading an archive as text would find nothing wrong in it. A rotated log may start with
+    // zeros.
     if head.iter().skip_while(|byte| **byte == 0).any(|byte| *byte == 0) {
         return Err(io::Error::other(
             "is not UTF-8, or UTF-16 with a byte order mark; if it is compressed, pipe it in as in \

@@ -112,7 +112,8 @@ impl Offline {
     }
 
     fn record(&mut self, record: &AuditRecord, file: &str, line: u64) {
-        // What the authorizer refused is one cause for every name. Only other refusals need their words.
+        // What the authorizer refused is one cause for every name. Only other refusals need their
+        // words.
         let words = record.message.as_ref().filter(|_| record.decision != Some(Decision::Forbid));
         let Request { user, permission, namespace, .. } = &record.request;
         if !self.is_new((user, permission, namespace, record.code, words)) {

@@ -22,7 +22,8 @@ fn diff_with(context: usize, (from, old): (&str, &str), (to, new): (&str, &str))
 }
 
 impl Repairs {
-    /// The text of `fix.yaml`: each changed or added account, role and binding, for `kubectl apply`.
+    /// The text of `fix.yaml`: each changed or added account, role and binding, for `kubectl
+    /// apply`.
     ///
     /// A workload may hold a password in any argument or variable, so it gets a command instead.
     pub fn manifest(&self) -> Option<String> {

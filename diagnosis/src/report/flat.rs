@@ -4,8 +4,9 @@
 fn children(parent: &str) -> &'static str {
     match parent {
         "" => {
-            "apiVersion kind metadata spec status provisioner parameters reclaimPolicy volumeBindingMode \
-             allowVolumeExpansion mountOptions allowedTopologies driver deletionPolicy"
+            "apiVersion kind metadata spec status provisioner parameters reclaimPolicy \
+             volumeBindingMode allowVolumeExpansion mountOptions allowedTopologies driver \
+             deletionPolicy"
         }
         "metadata" => {
             "name generateName namespace labels annotations finalizers uid resourceVersion \

@@ -55,7 +55,11 @@ pub fn read(text: &str, file: &str) -> Result<Report, InputError> {
 static VERSIONS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
         r#"server ?version"?:\s*(?:version\.info)?\{?(?:[^}]{0,300}?gitversion"?: ?"?)?"#,
-        r"\b(?:kubernetes|k8s|k3s|rke2|eks|gke|aks|cluster|kubelet)[ _-]?(?:server )?version(?: ?\([^)\n]*\))?[\s:=*`'\x22|]*(?:(?:is|eks|gke|aks|k3s) )?",
+        concat!(
+            r"\b(?:kubernetes|k8s|k3s|rke2|eks|gke|aks|cluster|kubelet)[ _-]?",
+            r"(?:server )?version(?: ?\([^)\n]*\))?[\s:=*`'\x22|]*(?:(?:is|eks|gke|aks",
+            r"|k3s) )?"
+        ),
         r"\s(?:not)?ready\S* +\S+ +\d\w+ +",
         r"kindest/node:|rancher/k3s:",
         r"\b(?:kubernetes|k8s|eks|gke|aks|k3s):? +",

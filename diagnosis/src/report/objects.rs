@@ -133,8 +133,13 @@ mod tests {
 
     use super::*;
 
-    const CLASS: &str = "kind: StorageClass\napiVersion: storage.k8s.io/v1\nmetadata:\n  name: quick\n  uid: u\n  annotations:\n    a/b: \"true\"\nparameters:\n  type: ssd\n  name: pool\nprovisioner: disks.example.com\nmountOptions:\n- noatime\n";
-    const CLAIM: &str = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata:\n  name: copy\nspec:\n  dataSource:\n    kind: VolumeSnapshot\n    name: nightly\n  accessModes:\n  - ReadWriteOnce\n  resources:\n    requests:\n      storage: 2Gi\n  storageClassName: quick\nstatus:\n  phase: Pending\n";
+    const CLASS: &str = "kind: StorageClass\napiVersion: storage.k8s.io/v1\nmetadata:\n  name: \
+        quick\n  uid: u\n  annotations:\n    a/b: \"true\"\nparameters:\n  type: ssd\n  name: \
+        pool\nprovisioner: disks.example.com\nmountOptions:\n- noatime\n";
+    const CLAIM: &str = "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata:\n  name: \
+        copy\nspec:\n  dataSource:\n    kind: VolumeSnapshot\n    name: nightly\n  \
+        accessModes:\n  - ReadWriteOnce\n  resources:\n    requests:\n      storage: 2Gi\n  \
+        storageClassName: quick\nstatus:\n  phase: Pending\n";
 
     fn values(text: &str) -> Vec<Result<Value, String>> {
         let found = find(text, "f").into_iter();

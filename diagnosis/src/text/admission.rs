@@ -15,7 +15,8 @@ static BROKEN_WEBHOOK: Pattern = Pattern::new(
 );
 static POLICY: Pattern = Pattern::new(
     "admissionpolicy",
-    r#"validating admission policy "+ (?<name>[^"]+) "+ (?: with binding "+ [^"]+ "+ )? denied request"#,
+    r#"validating admission policy "+ (?<name>[^"]+) "+
+         (?: with binding "+ [^"]+ "+ )? denied request"#,
 );
 /// "would violate" is only a warning, and does not match.
 static POD_SECURITY: Pattern =
@@ -30,14 +31,17 @@ static BUILT_IN: Pattern = Pattern::new(
     r#"is forbidden : \[? (?<reason> no providers available to validate pod request
          | (?:maximum|minimum) [a-z-]+ usage per (?:persistentvolumeclaim|container|pod)
          | no priorityclass with name | pods with [a-z-]+ priorityclass is only permitted
-         | cannot set (?: blockownerdeletion | an ownerref ) | internal error occurred : [0-9]+ default storageclasses
-         | pod node label selector conflicts | pod rejected : | securitycontext\. [a-z.]+ is forbidden )
+         | cannot set (?: blockownerdeletion | an ownerref )
+           | internal error occurred : [0-9]+ default storageclasses
+         | pod node label selector conflicts | pod rejected :
+           | securitycontext\. [a-z.]+ is forbidden )
        | (?<field> privileged : forbidden : disallowed by (?:cluster)? policy )"#,
 );
 static QUOTA: Pattern = Pattern::new(
     "quota",
     r"(?: exceeded | failed ) quota : (?<name>[a-z0-9.-]+) (?: , requested | : must specify )
-      | forbidden : (?<bare> exceeded quota ) | insufficient quota to (?: match these scopes | consume )",
+      | forbidden : (?<bare> exceeded quota ) | insufficient quota to (?: match these scopes
+        | consume )",
 );
 
 pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {

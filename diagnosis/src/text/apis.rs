@@ -14,19 +14,23 @@ static LISTED_TYPE: Pattern =
     Pattern::new("*", r"(?:list|watch) \* (?<version>[a-z0-9]+) \. (?<kind>[a-z0-9]+) : $");
 static DISCOVERED: Pattern = Pattern::new(
     "server",
-    r"complete list of server apis : (?: .* , )? (?<group>[a-z0-9.-]+) / (?<version>v[a-z0-9]+) : $",
+    r"complete list of server apis : (?: .* , )? (?<group>[a-z0-9.-]+) /
+         (?<version>v[a-z0-9]+) : $",
 );
 static PROBE: Pattern = Pattern::new("groupsnapshot", r"volumegroupsnapshot [a-z]* with error");
 static NO_MATCH: Pattern = Pattern::new(
     "nomatchesfor",
-    r#"no matches for (?: kind "+ (?<kind>[a-z0-9]+) "+ in (?: versions? \[? "+ (?<api>[a-z0-9./-]+) | group "+ (?<group>[a-z0-9.-]+) ) "
-                       | (?<old>[a-z0-9.-]*) / (?<version>v[a-z0-9]+)? , (?<field>kind|resource) = )"#,
+    r#"no matches for (?: kind "+ (?<kind>[a-z0-9]+) "+ in (?: versions? \[? "+
+         (?<api>[a-z0-9./-]+) | group "+ (?<group>[a-z0-9.-]+) ) "
+                       | (?<old>[a-z0-9.-]*) / (?<version>v[a-z0-9]+)? ,
+                         (?<field>kind|resource) = )"#,
 );
 /// controller-runtime and Argo CD.
 static NO_GROUP: Pattern = Pattern::new(
     "find",
     r#"failed to find api group "+ (?<group>[a-z0-9.-]+) "
-       | kubernetes api could not find (?<owner>[a-z0-9.-]+) / (?<kind>[a-z0-9]+?) for requested resource"#,
+       | kubernetes api could not find (?<owner>[a-z0-9.-]+) /
+         (?<kind>[a-z0-9]+?) for requested resource"#,
 );
 static NO_TYPE: Pattern = Pattern::new(
     "havearesourcetype",
@@ -145,7 +149,8 @@ pub(super) fn group_of(kind: &str) -> Option<&'static str> {
     const GROUPS: [(&str, &str); 10] = [
         (
             "",
-            "configmap endpoints event namespace node persistentvolume persistentvolumeclaim pod secret service serviceaccount",
+            "configmap endpoints event namespace node persistentvolume persistentvolumeclaim pod \
+             secret service serviceaccount",
         ),
         ("apiextensions.k8s.io", "customresourcedefinition"),
         ("apps", "daemonset deployment replicaset statefulset"),
@@ -160,7 +165,8 @@ pub(super) fn group_of(kind: &str) -> Option<&'static str> {
         ("snapshot.storage.k8s.io", "volumesnapshot volumesnapshotclass volumesnapshotcontent"),
         (
             "storage.k8s.io",
-            "csidriver csinode csistoragecapacity storageclass volumeattachment volumeattributesclass",
+            "csidriver csinode csistoragecapacity storageclass volumeattachment \
+             volumeattributesclass",
         ),
     ];
     let kind = kind.to_lowercase();

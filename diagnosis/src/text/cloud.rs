@@ -43,14 +43,16 @@ static AWS_GRANT: Pattern = Pattern::new("[grant:", r"\[ grant : (?<resource>[^\
 /// What `aws sts decode-authorization-message` makes of an encoded message.
 static AWS_DECODED: Pattern = Pattern::new(
     "\"principal\"",
-    r#"context "+ : \{ "+ principal "+ : \{ [^{}]*? (?: arn "+ : "+ (?<user>[^"]+) "+ )? \} , "+ action "+ : "+ (?<action>[a-z0-9:-]+) "+ ,
+    r#"context "+ : \{ "+ principal "+ : \{ [^{}]*? (?: arn "+ : "+
+         (?<user>[^"]+) "+ )? \} , "+ action "+ : "+ (?<action>[a-z0-9:-]+) "+ ,
        "+ resource "+ : "+ (?<resource>arn : [a-z-]+ : (?<service>[a-z0-9-]+) : [^"]+) ""#,
 );
 static AWS_EXPLICIT: Pattern =
     Pattern::new("explicitdeny", r#"explicitdeny "+ : (?: (?<denied>true) | false )"#);
 static AWS_CODE: Pattern = Pattern::new(
     "",
-    r#"unauthorizedoperation (?: [:)"] | you are ) | you are not authorized to perform this operation
+    r#"unauthorizedoperation (?: [:)"] | you are )
+         | you are not authorized to perform this operation
        | accessdenied (?:exception)? (?: : | \) when calling | ; | status code )
        | (?: authfailure | invalidclienttokenid | invalididentitytoken | unrecognizedclientexception
            | signaturedoesnotmatch | expiredtoken (?:exception)? ) (?: : | \) when calling )
@@ -65,14 +67,16 @@ static AWS_OPERATION: Pattern = Pattern::new(
 static OPENSTACK: Pattern = Pattern::new("overlimit", "overlimit");
 static AWS_QUOTA: Pattern = Pattern::new(
     "exceeded",
-    r#"(?<code> (?: volume | snapshot | resource | filesystem | accesspoint | service ) limitexceeded
+    r#"(?<code> (?: volume | snapshot | resource | filesystem | accesspoint
+         | service ) limitexceeded
               | maxiopslimitexceeded | servicequotaexceeded (?:exception)? ) [:)]"#,
 );
 
 static GCP_PERMISSION: Pattern = Pattern::new(
     "permission",
     r#"required "+ (?<a>[a-z0-9]+ \. [a-z0-9.]+) "+ permission (?: for "+ (?<for>[^"]+) " )?
-       | permission "* (?<b>[a-z0-9]+ \. [a-z0-9]+ \. [a-z0-9.]+?) "* (?: denied | is required ) (?: on (?:resource)? "+ (?<on>[^"]+) " )?"#,
+       | permission "* (?<b>[a-z0-9]+ \. [a-z0-9]+ \. [a-z0-9.]+?) "* (?: denied
+         | is required ) (?: on (?:resource)? "+ (?<on>[^"]+) " )?"#,
 );
 static RBAC_SCOPE: Pattern =
     Pattern::new("the", r#"(?: at the cluster scope | in the namespace "* [a-z0-9-]+ "* ) : $"#);
@@ -94,19 +98,24 @@ static GCP_QUOTA: Pattern = Pattern::new(
 
 static AZURE_ACTION: Pattern = Pattern::new(
     "toperformaction",
-    r#"(?: does not | doesn"*t ) have (?:authorization|permission) to perform action (?:\(s\))? "+ (?<a>[^",]+) [^"]* "+
+    r#"(?: does not | doesn"*t ) have (?:authorization|permission) to perform action (?:\(s\))? "+
+         (?<a>[^",]+) [^"]* "+
        (?: (?: over scope | on the linked scope (?:\(s\))? ) "+ (?<on>[^"]+) " )?"#,
 );
 static AZURE_USER: Pattern = Pattern::new("theclient", r#"the client "+ (?<user>[^"]+) ""#);
 static AZURE_CODE: Pattern = Pattern::new(
     "",
-    r#"code "* [:=] "* (?: (?:linked)? authorizationfailed | authorizationfailure | authorizationpermissionmismatch
-        | requestdisallowedbypolicy | invalidauthenticationtoken | keyvaultaccessforbidden | denyassignmentauthorizationfailed | scopelocked )
-       | \( (?:linked)? authorizationfailed \) | aadsts [0-9]{5,} : | this request is not authorized to perform this operation"#,
+    r#"code "* [:=] "* (?: (?:linked)? authorizationfailed | authorizationfailure
+         | authorizationpermissionmismatch
+        | requestdisallowedbypolicy | invalidauthenticationtoken | keyvaultaccessforbidden
+          | denyassignmentauthorizationfailed | scopelocked )
+       | \( (?:linked)? authorizationfailed \) | aadsts [0-9]{5,} :
+         | this request is not authorized to perform this operation"#,
 );
 static AZURE_QUOTA: Pattern = Pattern::new(
     "quota",
-    r#"results in exceeding (?: approved (?<code>[a-z0-9_-]+?) quota | quota limits ) | code "* [:=] "* quotaexceeded"#,
+    r#"results in exceeding (?: approved (?<code>[a-z0-9_-]+?) quota | quota limits )
+         | code "* [:=] "* quotaexceeded"#,
 );
 
 pub(super) fn read(message: &Message, hits: &mut Vec<Hit>) {

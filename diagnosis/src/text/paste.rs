@@ -21,7 +21,8 @@ const KEPT_BYTES: usize = 8 << 10;
 /// How far into a line a log record may begin.
 const RECORD_REACH: usize = 220;
 
-/// What tools put before every line: mail quoting, frames, kubectl, CI clocks, CRI, journald and Compose.
+/// What tools put before every line: mail quoting, frames, kubectl, CI clocks, CRI, journald and
+/// Compose.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(concat!(
         r"^(?: *(?:> ?)+|\xE2\x94\x82 ?|\[pod/\S+\] |[\w.-]+ +\| ",
@@ -46,7 +47,8 @@ static OPENING: LazyLock<Regex> = LazyLock::new(|| {
         r"|(?:\S+\s+){0,5}?[`*]*(?:Normal|Warning)[\s|]+[A-Z]\w+(?:\s|$))",
     ))
 });
-/// Where the talk turns to another object: a heading of `describe`, a fence, a command or an author.
+/// Where the talk turns to another object: a heading of `describe`, a fence, a command or an
+/// author.
 static HEADING: LazyLock<Regex> =
     LazyLock::new(|| ascii_regex(r"^(?:Name:\s|```|\$ |\[[\w-]+\]\s*$)"));
 static OPEN_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
@@ -179,7 +181,8 @@ impl Paste {
         }
     }
 
-    /// Takes back the lines of an entry that began with a lone `{`, which turned out not to be text.
+    /// Takes back the lines of an entry that began with a lone `{`, which turned out not to be
+    /// text.
     pub(crate) fn take_open_object(&mut self) -> Option<String> {
         let lines = self
             .entry
@@ -262,7 +265,8 @@ impl Paste {
         true
     }
 
-    /// The entry's text with the cuts closed that fall inside words, and the number of each line left.
+    /// The entry's text with the cuts closed that fall inside words, and the number of each line
+    /// left.
     fn joined(&self) -> (String, Vec<u64>) {
         let width = self.terminal_width();
         let (mut text, mut numbers, mut closed) = (String::new(), Vec::new(), false);

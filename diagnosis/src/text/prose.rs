@@ -14,14 +14,17 @@ pub(crate) fn ascii_regex(source: &str) -> Regex {
 
 /// Marks of text that a program wrote.
 static MACHINE: LazyLock<Regex> = LazyLock::new(|| {
-    ascii_regex(
-        r#"[IWEF]\d{4} \d\d:|\b(?:level|msg|err|error)=|"(?:msg|message|error|log)" ?:|\b(?:Warning|Normal) +[A-Z][a-z]+[A-Z]|rpc error|Error from server|\.go:\d"#,
-    )
+    ascii_regex(concat!(
+        r#"[IWEF]\d{4} \d\d:|\b(?:level|msg|err|error)=|"(?:msg|message|error|log)" ?:"#,
+        r#"|\b(?:Warning|Normal) +[A-Z][a-z]+[A-Z]|rpc error|Error from server|\.go:\d"#
+    ))
 });
 static PERSONAL: LazyLock<Regex> = LazyLock::new(|| {
-    ascii_regex(
-        r"(?i)(?:^|[ (])(?:i|i'm|i've|we|my|our|me|means|known|usually|typically|often|anyone|thanks|about|famous|classic|fixes|fixed|(?:the|this|that) (?:error|message|issue))(?:[ ,.?!]|$)",
-    )
+    ascii_regex(concat!(
+        r"(?i)(?:^|[ (])(?:i|i'm|i've|we|my|our|me|means|known|usually|typically|often",
+        r"|anyone|thanks|about|famous|classic|fixes|fixed|(?:the|this|that) (?:error",
+        r"|message|issue))(?:[ ,.?!]|$)"
+    ))
 });
 static OPENS_QUOTE: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(r#"(?i)\b(?:the|a|an|for|like|of|you|your) (?:\w+ )?["'`]$|^ *# |\bgrep\b"#)
@@ -30,9 +33,11 @@ static REPORTED: LazyLock<Regex> = LazyLock::new(|| {
     ascii_regex(r"(?i)\b(?:gets?|getting|got|seeing|shows|says|(?:fails|failed|failing) with)\b")
 });
 static SUPPOSED: LazyLock<Regex> = LazyLock::new(|| {
-    ascii_regex(
-        r"(?i)\b(?:if (?:you|it|the|there)|whether|(?:would|might|may|will|'d|'ll) (?:see|get|say|show|fail)|no longer|(?:not|n't|never) (?:see|seeing|get|getting))\b[^.]*$",
-    )
+    ascii_regex(concat!(
+        r"(?i)\b(?:if (?:you|it|the|there)|whether|(?:would|might|may|will|'d|'ll) ",
+        r"(?:see|get|say|show|fail)|no longer|(?:not|n't|never) (?:see|seeing|get",
+        r"|getting))\b[^.]*$"
+    ))
 });
 
 /// Whether a person wrote the line.

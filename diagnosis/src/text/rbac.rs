@@ -12,24 +12,30 @@ static CURRENT: Pattern = Pattern::new(
     "cannot",
     r#"cannot "* (?<verb>[a-z*:-]{1,40}?) "* resource "* (?<resource>[a-z0-9*./-]+?)
        (?: "* in api group "* (?<group>[a-z0-9*.-]*?) "* (?<scope>at the cluster | in the namespace)
-         | "* in api group (?: " (?<cut>[a-z0-9*.-]+) " | "" (?<core>) (?: at | in | [^a-z0-9] | $ ) )
+         | "* in api group (?: " (?<cut>[a-z0-9*.-]+) " | "" (?<core>) (?: at | in | [^a-z0-9]
+           | $ ) )
          | " )"#,
 );
 /// Earlier releases, and OpenShift 3.
 static OLD: Pattern = Pattern::new(
     "cannot",
-    r#"cannot (?<verb>get|list|watch|create|update|patch|deletecollection|delete|proxy|use|bind|escalate|impersonate)
-       "* (?<target>[a-z0-9*./-]+?) "* (?<scope>at the cluster | in the namespace | in the cluster | in project)"#,
+    r#"cannot (?<verb>get|list|watch|create|update|patch|deletecollection|delete|proxy|use|bind
+             |escalate|impersonate)
+       "* (?<target>[a-z0-9*./-]+?) "* (?<scope>at the cluster | in the namespace
+         | in the cluster | in project)"#,
 );
 static PATH: Pattern = Pattern::new(
     "cannot",
-    r#"cannot "* (?<verb>get|post|put|patch|delete|head|options) "* (?:path|on) "+ (?<path>/[^"]*) ""#,
+    r#"cannot "* (?<verb>get|post|put|patch|delete|head|options) "* (?:path|on) "+
+         (?<path>/[^"]*) ""#,
 );
 /// The API server's own log, when it is verbose.
 static LOGGED: Pattern = Pattern::new(
     "groups[",
-    r#"rbac (?: deny : | : no rules authorize ) user "+ (?<user>[^"]+) "+ (?:with)? groups \[ [^\]]* \] (?:cannot|to)
-       "+ (?<verb>[a-z]+) "+ resource "+ (?<target>[a-z0-9./-]+) "+ (?: named "+ (?<name>[^"]+) "+ )?
+    r#"rbac (?: deny : | : no rules authorize ) user "+ (?<user>[^"]+) "+
+         (?:with)? groups \[ [^\]]* \] (?:cannot|to)
+       "+ (?<verb>[a-z]+) "+ resource "+ (?<target>[a-z0-9./-]+) "+ (?: named "+
+         (?<name>[^"]+) "+ )?
        (?: cluster-wide | in namespace "+ (?<namespace>[a-z0-9-]+) " )"#,
 );
 /// The kubelet, which asks the API server about its own callers.
@@ -70,14 +76,18 @@ static GRANTOR: Pattern = Pattern::new("user", r#"user "+ (?<user>[^"]+) "+ \( g
 static OLD_GRANTOR: Pattern = Pattern::new("user=", r"user = & \{");
 static GRANTED: Pattern = Pattern::new(
     "forbidden",
-    r#"(?<resource>(?:cluster)? role (?:binding)? s) (?:\.[a-z0-9.]+)? "+ (?<name>[^"]+) "+ is forbidden"#,
+    r#"(?<resource>(?:cluster)? role (?:binding)? s) (?:\.[a-z0-9.]+)? "+
+         (?<name>[^"]+) "+ is forbidden"#,
 );
 static UNHELD: Pattern = Pattern::new("{", r"^ :? (?<rules>(?: \{ [^{}]* \} )+)");
 static UNAUTHENTICATED: Pattern = Pattern::new(
     "",
-    r#"you must be logged in to the server | the server has asked for the client to provide credentials
-       | (?: failed to (?:list|watch) \* [a-z0-9.]+ | error retrieving (?:resource|lease) lock [a-z0-9./-]*
-           | failed to update (?:lock|lease) [a-z]* | leader election record | server rejected event \( will not retry! \) )
+    r#"you must be logged in to the server
+         | the server has asked for the client to provide credentials
+       | (?: failed to (?:list|watch) \* [a-z0-9.]+
+         | error retrieving (?:resource|lease) lock [a-z0-9./-]*
+           | failed to update (?:lock|lease) [a-z]* | leader election record
+             | server rejected event \( will not retry! \) )
          (?: : | "+ err = "+ ) unauthorized
        | reason "+ : "+ unauthorized "+ , "+ code "+ : 401"#,
 );

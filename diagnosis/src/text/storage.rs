@@ -37,7 +37,8 @@ static FAMILIES: [Family; 6] = [
         Kind::DriverNotRegistered,
         Pattern::new(
             "driver",
-            r#"driver name "* (?<name>[a-z0-9._-]+?) "* not found in the list of registered csi drivers
+            r#"driver name "* (?<name>[a-z0-9._-]+?) "* not found in the list of registered csi
+                 drivers
                | csinode "* [a-z0-9.-]+? "* (?<next> does not contain driver)"#,
         ),
         "CSI driver{} has not registered with the kubelet",
@@ -59,21 +60,27 @@ static FAILURE: Pattern = Pattern::new(
     r#"failed to provision volume with storageclass "* [a-z0-9.-]+ "* :
        | (?: mountvolume | attachvolume | unmountvolume | mapvolume ) \. [a-z]+? failed for volume "
        | resize volume "+ [^"]+ "+ by resizer "+ [^"]+ "+ failed :
-       | failed to (?: take snapshot of the volume [a-z0-9:._/#-]* | create snapshot (?:content with error)? | check and update snapshot content ) :
-       | (?: create | delete | controllerpublish | controllerexpand | nodestage | nodepublish ) (?:volume|snapshot) failed (?:with error)? :
-       | failed to (?: get | set default ) snapshot class with error | volume deletion failed : | error expanding volume "
+       | failed to (?: take snapshot of the volume [a-z0-9:._/#-]*
+         | create snapshot (?:content with error)? | check and update snapshot content ) :
+       | (?: create | delete | controllerpublish | controllerexpand | nodestage
+         | nodepublish ) (?:volume|snapshot) failed (?:with error)? :
+       | failed to (?: get | set default ) snapshot class with error | volume deletion failed :
+         | error expanding volume "
        | detachvolume \. detach failed for volume | grpc error : rpc error"#,
 );
 static WARNING: Pattern = Pattern::new(
     "warning",
-    r#"warning (?: "? reason : "? )? (?: provisioningfailed | volumefaileddelete | volumeresizefailed | failedattachvolume
+    r#"warning (?: "? reason : "? )? (?: provisioningfailed | volumefaileddelete
+         | volumeresizefailed | failedattachvolume
                                       | snapshotcontentcreationfailed | failedmapvolume )"#,
 );
 /// What a healthy provisioner says on its way to success.
 pub(super) static PASSING: Pattern = Pattern::new(
     "",
-    r#"snapshot "* [a-z0-9./-]* "* is not (?:ready|bound) | the object has been modified | code = aborted
-       | already exists for volume | operation with the given volume | is being deleted | being terminated
+    r#"snapshot "* [a-z0-9./-]* "* is not (?:ready|bound) | the object has been modified
+         | code = aborted
+       | already exists for volume | operation with the given volume | is being deleted
+         | being terminated
        | is still attached to node | cache : timed out waiting
        | couldn"t get resource list for | would violate podsecurity | failing open
        | volumegroupsnapshot [a-z]* with error | retrying syncing | is deprecated in v1

@@ -13,7 +13,8 @@ static ACCOUNT: Pattern = Pattern::new(
 );
 static PULL: Pattern = Pattern::new(
     "image",
-    r#"(?: failed to pull | back-off pulling | failed to apply default ) image (?:tag)? "+ (?<image>[a-z0-9][a-z0-9:@._/-]*) "
+    r#"(?: failed to pull | back-off pulling
+         | failed to apply default ) image (?:tag)? "+ (?<image>[a-z0-9][a-z0-9:@._/-]*) "
        | container image "+ (?<absent>[a-z0-9:@._/-]+) "+ is not present with pull policy"#,
 );
 

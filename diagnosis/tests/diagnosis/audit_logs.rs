@@ -7,7 +7,8 @@ use crate::samples::diagnose;
 
 fn event(resource: &str, code: u16, decision: &str, message: &str) -> Value {
     json!({
-        "kind": "Event", "apiVersion": "audit.k8s.io/v1", "auditID": "1", "stage": "ResponseComplete",
+        "kind": "Event", "apiVersion": "audit.k8s.io/v1", "auditID": "1",
+        "stage": "ResponseComplete",
         "requestURI": "/", "verb": "create", "user": {"username": "system:serviceaccount:a:b"},
         "objectRef": {"resource": resource, "namespace": "a"},
         "responseStatus": {"code": code, "message": message},

@@ -55,7 +55,8 @@ fn a_denial_reads_as_one_line_with_the_rule_to_add() {
         explained(&objects(CHART), &request(USER, "get leases.coordination.k8s.io store/lock"));
     assert_eq!(
         finding.message,
-        "account store/ctl may not get leases.coordination.k8s.io \"lock\" in namespace store: no rule grants it"
+        "account store/ctl may not get leases.coordination.k8s.io \"lock\" in namespace store: no \
+         rule grants it"
     );
     assert_eq!(
         finding.fix.unwrap().snippet.unwrap(),
@@ -113,9 +114,13 @@ fn a_binding_names_another_namespace_or_account() {
 
 #[test]
 fn another_accounts_role_is_not_taken_for_a_wrong_binding() {
-    let others = r#"{apiVersion: v1, kind: ServiceAccount, metadata: {name: support, namespace: store}}
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: all}, rules: [{apiGroups: [""], resources: [nodes], verbs: [list]}]}
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: all}, roleRef: {kind: ClusterRole, name: all}, subjects: [{kind: ServiceAccount, name: support, namespace: store}]}"#;
+    let others = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: support, \
+        namespace: store}}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: all}, \
+    rules: [{apiGroups: [\"\"], resources: [nodes], verbs: [list]}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: all}, \
+    roleRef: {kind: ClusterRole, name: all}, subjects: [{kind: ServiceAccount, name: support, \
+    namespace: store}]}";
     let changes = ["add `list nodes` to ClusterRole wide"];
     check(
         &format!("{CHART}{others}"),
@@ -291,7 +296,10 @@ proptest! {
         request in any_request(),
         as_default in any::<bool>(),
     ) {
-        let chart = if as_default { chart_with(&[("serviceAccountName: ctl, ", "")]) } else { CHART.to_owned() };
+        let chart = match as_default {
+            true => chart_with(&[("serviceAccountName: ctl, ", "")]),
+            false => CHART.to_owned(),
+        };
         before.extend(objects(&chart).into_iter().filter(|object| !object.kind().contains("Role")));
         let request = retried(&before, &request);
         prop_assume!(!Rbac::new(&before).allows(&request));
@@ -300,8 +308,10 @@ proptest! {
         let (old, new) = (Rbac::new(&before), Rbac::new(&after));
         prop_assert!(new.allows(&retried(&after, &request)), "{:?}", repairs.changes());
         let by_default = Request { user: DEFAULT.to_owned(), ..request };
-        prop_assert!(!new.allows(&by_default) || old.allows(&by_default), "{:?}", repairs.changes());
-        let stars = |objects: &[Object]| objects.iter().map(|o| o.value.to_string().matches('*').count()).sum::<usize>();
+        let is_no_wider = !new.allows(&by_default) || old.allows(&by_default);
+        prop_assert!(is_no_wider, "{:?}", repairs.changes());
+        let stars = |objects: &[Object]| objects.iter()
+            .map(|o| o.value.to_string().matches('*').count()).sum::<usize>();
         prop_assert_eq!(stars(&after), stars(&before));
         prop_assert!(!repairs.diff().contains(TESTS));
     }

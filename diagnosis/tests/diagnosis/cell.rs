@@ -1,4 +1,5 @@
-//! A made-up cell to feed to the diagnosis: manifests, and short ways to write each sort of evidence.
+//! A made-up cell to feed to the diagnosis: manifests, and short ways to write each sort of
+//! evidence.
 
 use jiff::Timestamp;
 use pvcheck_diagnosis::Diagnosis;
@@ -16,14 +17,26 @@ pub const LEASE: &str = "disk-example-com";
 pub const TESTS: &str = "pvcheck-ab-1";
 
 /// A CSI controller whose RBAC is in order. Each line is a document, so that a test can break one.
-pub const CHART: &str = r#"{apiVersion: v1, kind: ServiceAccount, metadata: {name: ctl, namespace: store}}
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: wide}, rules: [{apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch, create]}]}
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: wide}, roleRef: {kind: ClusterRole, name: wide}, subjects: [{kind: ServiceAccount, name: ctl, namespace: store}]}
-{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: near, namespace: store}, rules: [{apiGroups: [""], resources: [endpoints], verbs: [get, create]}, {apiGroups: [""], resources: [pods], verbs: ["*"]}]}
-{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: near, namespace: store}, roleRef: {kind: Role, name: near}, subjects: [{kind: ServiceAccount, name: ctl}]}
-{apiVersion: apps/v1, kind: Deployment, metadata: {name: ctl, namespace: store}, spec: {template: {spec: {serviceAccountName: ctl, containers: [{name: main, image: "r.example/csi-provisioner:v1"}]}}}}
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: disk}, provisioner: disk.example.com}
-"#;
+pub const CHART: &str = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: ctl, \
+    namespace: store}}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: wide}, \
+    rules: [{apiGroups: [\"\"], resources: [persistentvolumes, persistentvolumeclaims], \
+    verbs: [list, watch, create]}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: wide}, \
+    roleRef: {kind: ClusterRole, name: wide}, subjects: [{kind: ServiceAccount, name: ctl, \
+    namespace: store}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: near, namespace: store}, \
+    rules: [{apiGroups: [\"\"], resources: [endpoints], verbs: [get, create]}, \
+    {apiGroups: [\"\"], resources: [pods], verbs: [\"*\"]}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: near, \
+    namespace: store}, roleRef: {kind: Role, name: near}, subjects: [{kind: ServiceAccount, \
+    name: ctl}]}
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: ctl, namespace: store}, \
+    spec: {template: {spec: {serviceAccountName: ctl, containers: [{name: main, \
+    image: \"r.example/csi-provisioner:v1\"}]}}}}
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: disk}, \
+    provisioner: disk.example.com}
+";
 
 /// Reads one object from each line. The nth is on line `2n - 1` of `chart.yaml`.
 pub fn objects(lines: &str) -> Vec<Object> {
@@ -116,7 +129,10 @@ pub fn pod(status: &str) -> AnyObject {
 
 pub fn written_pod(status: &str) -> Object {
     objects(&format!(
-        r#"{{apiVersion: v1, kind: Pod, metadata: {{name: ctl-7f9-x2, namespace: store}}, spec: {{serviceAccountName: ctl, containers: [{{name: main, image: "r.example/csi-provisioner:v1"}}]}}, status: {{phase: Running, podIP: 10.0.0.7, containerStatuses: [{{name: main, {status}}}]}}}}"#
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: ctl-7f9-x2, namespace: store}}, \
+         spec: {{serviceAccountName: ctl, containers: [{{name: main, image: \
+         \"r.example/csi-provisioner:v1\"}}]}}, status: {{phase: Running, podIP: 10.0.0.7, \
+         containerStatuses: [{{name: main, {status}}}]}}}}"
     ))
     .remove(0)
 }

@@ -148,9 +148,12 @@ fn errors_that_heal_end_no_wait_and_are_no_finding() {
     let mut diagnosis = running(CHART);
     for message in [
         r#"failed to provision volume with StorageClass "disk": snapshot snap is not Ready"#,
-        r#"failed to provision volume with StorageClass "disk": rpc error: code = Unavailable desc = busy"#,
-        r#"Operation cannot be fulfilled on leases.coordination.k8s.io "a": the object has been modified"#,
-        "failed to list *v1beta1.VolumeGroupSnapshot: the server could not find the requested resource (get volumegroupsnapshots.groupsnapshot.storage.k8s.io)",
+        "failed to provision volume with StorageClass \"disk\": rpc error: code = Unavailable \
+         desc = busy",
+        "Operation cannot be fulfilled on leases.coordination.k8s.io \"a\": the object has \
+         been modified",
+        "failed to list *v1beta1.VolumeGroupSnapshot: the server could not find the requested \
+         resource (get volumegroupsnapshots.groupsnapshot.storage.k8s.io)",
         "driver name disk.example.com not found in the list of registered CSI drivers",
         r#"storageclass.storage.k8s.io "disk" not found"#,
         r#"Internal error occurred: failed calling webhook "a.example": connection refused"#,
@@ -231,7 +234,8 @@ fn a_pod_that_cannot_be_created_blocks_install_and_points_at_its_workload() {
 fn a_crash_loop_is_shown_at_the_second_exit_and_blocks_at_the_third() {
     let crashed = |restarts| {
         pod(&format!(
-            "restartCount: {restarts}, state: {{waiting: {{reason: CrashLoopBackOff}}}}, lastState: {{terminated: {{exitCode: 2}}}}"
+            "restartCount: {restarts}, state: {{waiting: {{reason: CrashLoopBackOff}}}}, \
+             lastState: {{terminated: {{exitCode: 2}}}}"
         ))
     };
     let mut diagnosis = running(CHART);
@@ -239,7 +243,8 @@ fn a_crash_loop_is_shown_at_the_second_exit_and_blocks_at_the_third() {
     diagnosis.observe(&crashed(1));
     assert_eq!(
         diagnosis.take_new()[0].message,
-        "container main of Deployment store/ctl keeps exiting (exit code 2): the program exits because \
+        "container main of Deployment store/ctl keeps exiting (exit code 2): the program exits \
+         because \
          it is given a flag that this release does not have: unknown flag: --colour"
     );
     assert_eq!(blockers(&mut diagnosis, &install(), LATE), []);
@@ -272,7 +277,13 @@ fn a_hook_may_keep_failing_unless_it_dies_of_a_denial() {
 #[test]
 fn a_container_that_dies_of_a_denial_blocks_install_with_the_denial() {
     let mut diagnosis = running(CHART);
-    diagnosis.log(&line(21, &format!(r#"fatal: User "{USER}" cannot get resource "configmaps" in API group "" in the namespace "store""#)));
+    diagnosis.log(&line(
+        21,
+        &format!(
+            "fatal: User \"{USER}\" cannot get resource \"configmaps\" \
+             in API group \"\" in the namespace \"store\""
+        ),
+    ));
     assert_eq!(blockers(&mut diagnosis, &install(), LATE), []);
     diagnosis.observe(&pod("restartCount: 0, state: {terminated: {exitCode: 1}}"));
     assert_eq!(blockers(&mut diagnosis, &install(), 23), [Kind::RbacDenied]);
@@ -330,7 +341,8 @@ fn an_in_tree_name_says_which_driver_it_needs() {
 #[test]
 fn a_snapshot_that_nothing_acts_on_blocks_unless_a_controller_is_there() {
     let snapshot = &objects(
-        "{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: s, namespace: t}}",
+        "{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: s, \
+         namespace: t}}",
     )[0];
     let ready = wait(Stage::Snapshot, snapshot.reference());
     let follows = |binary: &str| {

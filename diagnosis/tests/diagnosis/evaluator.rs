@@ -16,7 +16,8 @@ const ME: &str = "{kind: ServiceAccount, name: ctl, namespace: store}";
 
 fn cluster_role(name: &str, rest: &str) -> String {
     format!(
-        "{{{RBAC}, kind: ClusterRole, metadata: {{name: {name}, labels: {{is: {name}}}}}, {rest}}}\n"
+        "{{{RBAC}, kind: ClusterRole, metadata: {{name: {name}, \
+         labels: {{is: {name}}}}}, {rest}}}\n"
     )
 }
 
@@ -26,7 +27,8 @@ fn binding(namespace: Option<&str>, subject: &str) -> String {
         None => ("ClusterRoleBinding", String::new()),
     };
     format!(
-        "{{{RBAC}, kind: {kind}, metadata: {{name: b{place}}}, roleRef: {{kind: ClusterRole, name: r}}, subjects: [{subject}]}}\n"
+        "{{{RBAC}, kind: {kind}, metadata: {{name: b{place}}}, roleRef: {{kind: ClusterRole, \
+         name: r}}, subjects: [{subject}]}}\n"
     )
 }
 
@@ -66,7 +68,8 @@ fn a_rule_matches_as_on_the_api_server() {
 fn a_binding_reaches_its_subjects_in_its_scope() {
     let role = cluster_role(
         "r",
-        "rules: [{apiGroups: [''], resources: [pods], verbs: [get]}, {nonResourceURLs: ['*'], verbs: [get]}]",
+        "rules: [{apiGroups: [''], resources: [pods], verbs: [get]}, {nonResourceURLs: ['*'], \
+         verbs: [get]}]",
     );
     let nameless = "{kind: ServiceAccount, name: ctl}";
     for (namespace, subject, asked, expected) in [
@@ -95,8 +98,19 @@ fn an_aggregated_role_has_the_rules_of_those_it_selects_and_not_its_own() {
         format!("rules: [{{apiGroups: [''], resources: [{resource}], verbs: [get]}}]")
     };
     let manifests = [
-        cluster_role("r", &format!("aggregationRule: {{clusterRoleSelectors: [{{matchLabels: {{is: middle}}}}]}}, {}", rules("secrets"))),
-        cluster_role("middle", "aggregationRule: {clusterRoleSelectors: [{matchExpressions: [{key: is, operator: In, values: [leaf, r]}]}]}"),
+        cluster_role(
+            "r",
+            &format!(
+                "aggregationRule: {{clusterRoleSelectors: [{{matchLabels: \
+            {{is: middle}}}}]}}, {}",
+                rules("secrets")
+            ),
+        ),
+        cluster_role(
+            "middle",
+            "aggregationRule: {clusterRoleSelectors: [{matchExpressions: \
+            [{key: is, operator: In, values: [leaf, r]}]}]}",
+        ),
         cluster_role("leaf", &rules("pods")),
         cluster_role("stranger", &rules("nodes")),
         binding(None, ME),
@@ -129,12 +143,21 @@ pub fn any_rbac() -> impl Strategy<Value = Vec<Object>> {
         subsequence(vec!["x", "y"], 0..=1),
     )
         .prop_map(|(groups, resources, verbs, names)| {
-            json!({"apiGroups": groups, "resources": resources, "verbs": verbs, "resourceNames": names})
+            json!({
+                "apiGroups": groups,
+                "resources": resources,
+                "verbs": verbs,
+                "resourceNames": names,
+            })
         });
     let scope = || select(vec![None, Some("store"), Some("other")]);
     let head = |kind: &str, name: &str, namespace: Option<&str>| {
         let kind = if namespace.is_some() { kind.to_owned() } else { format!("Cluster{kind}") };
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}})
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": name, "namespace": namespace},
+        })
     };
     let role = (select(vec!["r", "s"]), scope(), prop::collection::vec(rule, 0..3)).prop_map(
         move |(name, namespace, rules)| {
@@ -143,8 +166,15 @@ pub fn any_rbac() -> impl Strategy<Value = Vec<Object>> {
             object(role)
         },
     );
-    let subject = (select(vec!["ctl", "ctl", "default", "typo"]), select(vec!["store", "store", "other"]))
-        .prop_map(|(name, namespace)| json!({"kind": "ServiceAccount", "name": name, "namespace": namespace}));
+    let subject =
+        (select(vec!["ctl", "ctl", "default", "typo"]), select(vec!["store", "store", "other"]))
+            .prop_map(|(name, namespace)| {
+                json!({
+                    "kind": "ServiceAccount",
+                    "name": name,
+                    "namespace": namespace,
+                })
+            });
     let binding = (
         select(vec!["b", "c"]),
         scope(),
@@ -183,21 +213,34 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn more_objects_never_allow_less(objects in any_rbac(), keep in 0..10usize, request in any_request()) {
+    fn more_objects_never_allow_less(
+        objects in any_rbac(),
+        keep in 0..10usize,
+        request in any_request(),
+    ) {
         let fewer = &objects[..keep.min(objects.len())];
         prop_assert!(!Rbac::new(fewer).allows(&request) || Rbac::new(&objects).allows(&request));
     }
 
     #[test]
-    fn what_is_allowed_everywhere_is_allowed_anywhere(objects in any_rbac(), request in any_request()) {
+    fn what_is_allowed_everywhere_is_allowed_anywhere(
+        objects in any_rbac(),
+        request in any_request(),
+    ) {
         let rbac = Rbac::new(&objects);
         let everywhere = Request { namespace: None, name: None, ..request.clone() };
         prop_assert!(!rbac.allows(&everywhere) || rbac.allows(&request));
     }
 
     #[test]
-    fn an_account_that_no_binding_names_is_allowed_nothing(objects in any_rbac(), request in any_request()) {
-        let stranger = Request { user: "system:serviceaccount:store:stranger".to_owned(), ..request };
+    fn an_account_that_no_binding_names_is_allowed_nothing(
+        objects in any_rbac(),
+        request in any_request(),
+    ) {
+        let stranger = Request {
+            user: "system:serviceaccount:store:stranger".to_owned(),
+            ..request
+        };
         prop_assert!(!Rbac::new(&objects).allows(&stranger));
     }
 }

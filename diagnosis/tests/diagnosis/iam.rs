@@ -23,7 +23,12 @@ fn policy(statements: impl Into<Value>) -> Policy {
 }
 
 fn allow_if(operator: &str, key: &str, values: Value) -> Value {
-    json!({"Effect": "Allow", "Action": "ec2:CreateVolume", "Resource": "*", "Condition": {operator: {key: values}}})
+    json!({
+        "Effect": "Allow",
+        "Action": "ec2:CreateVolume",
+        "Resource": "*",
+        "Condition": {operator: {key: values}},
+    })
 }
 
 #[test]
@@ -77,12 +82,18 @@ fn a_refusal_names_the_statement_and_the_condition() {
             "no statement allows the action",
         ),
         (
-            json!({"Sid": "Make", "Effect": "Allow", "Action": "EC2:create*", "Resource": "arn:aws:ec2:*:*:volume/*"}),
+            json!({
+                "Sid": "Make",
+                "Effect": "Allow",
+                "Action": "EC2:create*",
+                "Resource": "arn:aws:ec2:*:*:volume/*",
+            }),
             "statement 1 (Make) allows the action only on arn:aws:ec2:*:*:volume/*",
         ),
         (
             allow_if("StringEquals", "aws:RequestTag/KubernetesCluster", json!("c")),
-            "statement 1 needs aws:RequestTag/KubernetesCluster StringEquals c, but that key is absent for this resource",
+            "statement 1 needs aws:RequestTag/KubernetesCluster StringEquals c, \
+             but that key is absent for this resource",
         ),
         (
             json!({"Effect": "Deny", "NotAction": "s3:*", "NotResource": VOLUME}),
@@ -137,9 +148,12 @@ fn what_cannot_be_evaluated_is_refused() {
         let error = Policy::parse(&policy, "p.json").unwrap_err().to_string();
         assert!(error.starts_with("p.json") && error.contains(cause), "{error}");
     }
-    policy(
-        json!({"Effect": "Allow", "Action": "kms:*", "Resource": "*", "Condition": {"Bool": {"kms:GrantIsForAWSResource": true}}}),
-    );
+    policy(json!({
+        "Effect": "Allow",
+        "Action": "kms:*",
+        "Resource": "*",
+        "Condition": {"Bool": {"kms:GrantIsForAWSResource": true}},
+    }));
 }
 
 #[test]
@@ -169,12 +183,23 @@ fn statement(effect: &'static str) -> impl Strategy<Value = Value> {
     let key =
         select(&["aws:RequestTag/KubernetesCluster", "aws:ResourceTag/KubernetesCluster"][..]);
     let condition = prop::option::of((operator, key, "[ab]"));
-    (select(&["Action", "NotAction"][..]), action, select(&["Resource", "NotResource"][..]), resource, condition).prop_map(
-        move |(action_key, action, resource_key, resource, condition)| {
-            let condition = condition.map_or(json!({}), |(operator, key, value)| json!({operator: {key: value}}));
-            json!({"Effect": effect, action_key: action, resource_key: resource, "Condition": condition})
-        },
+    (
+        select(&["Action", "NotAction"][..]),
+        action,
+        select(&["Resource", "NotResource"][..]),
+        resource,
+        condition,
     )
+        .prop_map(move |(action_key, action, resource_key, resource, condition)| {
+            let condition = condition
+                .map_or(json!({}), |(operator, key, value)| json!({operator: {key: value}}));
+            json!({
+                "Effect": effect,
+                action_key: action,
+                resource_key: resource,
+                "Condition": condition,
+            })
+        })
 }
 
 fn access() -> impl Strategy<Value = (Access, String)> {
@@ -190,19 +215,30 @@ fn access() -> impl Strategy<Value = (Access, String)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn a_policy_is_its_allows_less_its_denies(
-        statements in prop::collection::vec(prop_oneof![3 => statement("Allow"), 1 => statement("Deny")], 0..5),
+        statements in prop::collection::vec(
+            prop_oneof![3 => statement("Allow"), 1 => statement("Deny")],
+            0..5,
+        ),
         (access, _) in access(),
     ) {
-        let matches = |effect: &str| statements.iter().filter(|statement| statement["Effect"] == effect).any(|statement| {
+        let matches = |effect: &str| statements.iter()
+            .filter(|statement| statement["Effect"] == effect).any(|statement| {
             let mut alone = statement.clone();
             alone["Effect"] = "Allow".into();
             policy(alone).evaluate(&access).is_ok()
         });
-        prop_assert_eq!(policy(statements.clone()).evaluate(&access).is_ok(), matches("Allow") && !matches("Deny"));
+        prop_assert_eq!(
+            policy(statements.clone()).evaluate(&access).is_ok(),
+            matches("Allow") && !matches("Deny"),
+        );
     }
 
     #[test]

@@ -11,7 +11,8 @@ use crate::cell::{
     running, warning, written_pod,
 };
 
-const LOG_DENIAL: &str = r#"pods "helper" is forbidden: User "system:serviceaccount:store:ctl" cannot get resource "pods/log" in API group "" in the namespace "store""#;
+const LOG_DENIAL: &str = "pods \"helper\" is forbidden: User \"system:serviceaccount:store:ctl\" \
+    cannot get resource \"pods/log\" in API group \"\" in the namespace \"store\"";
 const POD_SECURITY: &str =
     r#"pods "helper" is forbidden: violates PodSecurity "baseline:latest": hostPath volumes"#;
 
@@ -57,7 +58,8 @@ fn every_sort_of_refusal_counts_though_nothing_was_logged() {
 
 #[test]
 fn other_errors_and_other_accounts_do_not_count() {
-    let terminating = r#"events "e" is forbidden: unable to create new content in namespace x because it is being terminated"#;
+    let terminating = "events \"e\" is forbidden: unable to create new content in namespace x \
+        because it is being terminated";
     let records = [
         answered(404, "not found"),
         answered(409, "the object has been modified"),
@@ -149,7 +151,11 @@ fn logs_and_events_stand_in_for_an_audit_log_and_add_cloud_denials() {
     assert_eq!(diagnosis.forbidden(), [], "the request was a controller's");
     diagnosis.log(&line(20, LOG_DENIAL));
     diagnosis.event(&warning(21, claim(), "ProvisioningFailed", POD_SECURITY));
-    diagnosis.log(&line(22, "UnauthorizedOperation: User: arn:aws:iam::123456789012:role/r is not authorized to perform: ec2:CreateVolume"));
+    diagnosis.log(&line(
+        22,
+        "UnauthorizedOperation: User: arn:aws:iam::123456789012:role/r is not \
+        authorized to perform: ec2:CreateVolume",
+    ));
     assert_eq!(
         kinds(&diagnosis.forbidden()),
         [Kind::RbacDenied, Kind::AdmissionDenied, Kind::CloudDenied]
@@ -219,7 +225,8 @@ fn permissions_are_sorted_into_used_denied_and_unused() {
     assert_eq!(spelled(&account.denied), "list nodes");
     assert_eq!(
         spelled(&account.unused),
-        "create endpoints, create persistentvolumeclaims, list persistentvolumeclaims, watch persistentvolumeclaims, create persistentvolumes"
+        "create endpoints, create persistentvolumeclaims, list persistentvolumeclaims, \
+         watch persistentvolumeclaims, create persistentvolumes"
     );
 }
 

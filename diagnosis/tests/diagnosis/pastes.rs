@@ -54,6 +54,11 @@ fn encode(text: &str, encoding: usize) -> Vec<u8> {
     }
 }
 
+/// Prose is judged by its line, so only what programs wrote is wrapped.
+fn without_prose() -> Vec<samples::Sample> {
+    samples::all().into_iter().filter(|sample| sample.title != "talk about errors").collect()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 400,
@@ -69,22 +74,24 @@ proptest! {
         prefix in select(&PREFIXES[..]),
         encoding in 0..4usize,
     ) {
-        let text: String = sample.text.lines().map(|line| format!("{prefix}{}\n", QUOTINGS[quoting](line))).collect();
+        let text: String = sample.text.lines()
+            .map(|line| format!("{prefix}{}\n", QUOTINGS[quoting](line))).collect();
         let fault = sample.fault(&encode(&text, encoding));
         prop_assert!(fault.is_none(), "{}", fault.unwrap());
     }
 
     #[test]
     fn wrapping_changes_nothing(
-        // Prose is judged by its line, so only what programs wrote is wrapped.
-        sample in select(samples::all().into_iter().filter(|sample| sample.title != "talk about errors").collect::<Vec<_>>()),
+        sample in select(without_prose()),
         width in 60..160usize,
         inside_words: bool,
         prefix in select(&PREFIXES[..]),
     ) {
         let wrap = if inside_words { cut } else { fold };
-        let lines = sample.text.lines().flat_map(|line| if line.is_empty() { vec![String::new()] } else { wrap(line, width) });
-        let fault = sample.fault(lines.map(|line| format!("{prefix}{line}\n")).collect::<String>().as_bytes());
+        let lines = sample.text.lines()
+            .flat_map(|line| if line.is_empty() { vec![String::new()] } else { wrap(line, width) });
+        let text: String = lines.map(|line| format!("{prefix}{line}\n")).collect();
+        let fault = sample.fault(text.as_bytes());
         prop_assert!(fault.is_none(), "{}", fault.unwrap());
     }
 
@@ -95,10 +102,12 @@ proptest! {
         // A zero byte marks an archive, which is refused.
         noise in prop::collection::vec(1..=u8::MAX, 0..4),
     ) {
-        let [head, tail] = [0, 1].map(|n| pair[n].text.as_bytes().split_at(cuts[n].index(pair[n].text.len())));
+        let [head, tail] =
+            [0, 1].map(|n| pair[n].text.as_bytes().split_at(cuts[n].index(pair[n].text.len())));
         let bytes = [head.0, &noise, tail.1].concat();
         let lossy = String::from_utf8_lossy(&bytes);
-        for finding in diagnose([b"text\n", &bytes[..]].concat()).into_iter().chain(text::findings_in(&lossy)) {
+        let in_paste = diagnose([b"text\n", &bytes[..]].concat());
+        for finding in in_paste.into_iter().chain(text::findings_in(&lossy)) {
             prop_assert!(!finding.message.is_empty() && !finding.message.contains('\n'));
         }
         report::read(&format!("text\n{lossy}"), "report").unwrap();
@@ -107,19 +116,23 @@ proptest! {
 
 #[test]
 fn a_line_that_the_runtime_split_is_joined() {
-    let text = "2025-01-02T03:04:05Z stderr P not authorized to perform sts:Assume\n2025-01-02T03:04:05Z stderr F Role\n";
+    let text = "2025-01-02T03:04:05Z stderr P not authorized to perform \
+        sts:Assume\n2025-01-02T03:04:05Z stderr F Role\n";
     assert_eq!(diagnose(text)[0].action.as_deref(), Some("sts:AssumeRole"));
 }
 
 #[test]
 fn the_prefix_of_a_record_is_taken_off_its_further_lines() {
-    let text = "web-0 app E0102 03:04:05.6 1 a.go:1] User \"u\" cannot get resource\nweb-0 app \"pods\" in API group \"\" at the cluster scope\n";
+    let text = "web-0 app E0102 03:04:05.6 1 a.go:1] User \"u\" cannot get resource\nweb-0 app \
+        \"pods\" in API group \"\" at the cluster scope\n";
     assert_eq!(diagnose(text)[0].resource.as_deref(), Some("pods"));
 }
 
 #[test]
 fn a_frame_around_wrapped_lines_is_taken_off() {
-    let text = "E0102 03:04:05.6 1 a.go:1] User: arn:aws:iam::1:user/d is not authorized to perform: ec2:CreateVolume on resource: arn:aws:ec2:r:1:volume/* because no identity-based policy allows the ec2:CreateVolume action";
+    let text = "E0102 03:04:05.6 1 a.go:1] User: arn:aws:iam::1:user/d is not authorized to \
+        perform: ec2:CreateVolume on resource: arn:aws:ec2:r:1:volume/* because no identity-based \
+        policy allows the ec2:CreateVolume action";
     for width in 60..100 {
         let framed: String =
             cut(text, width).iter().map(|line| format!("│ {line:width$} │\n")).collect();

@@ -72,7 +72,8 @@ fn every_sample_gives_its_findings() {
 
 #[test]
 fn a_denial_comes_with_its_place_and_the_rule_to_add() {
-    let text = "starting\n\nUser \"system:serviceaccount:a:b\" cannot get resource \"pods/log\" in API group \"\" in the namespace \"a\"";
+    let text = "starting\n\nUser \"system:serviceaccount:a:b\" cannot get resource \"pods/log\" \
+        in API group \"\" in the namespace \"a\"";
     let [finding] = &diagnose(text)[..] else { panic!("one finding was expected") };
     assert_eq!(finding.evidence[0].origin, "input:3");
     assert!(finding.fix.as_ref().unwrap().snippet.as_ref().unwrap().contains("pods/log"));
@@ -94,7 +95,8 @@ fn a_denial_is_found_anywhere_in_a_long_text_without_records() {
 fn a_blanked_out_account_does_not_spoil_the_statement() {
     for account in ["<my id>", "[hidden]", "${ACCOUNT}", "****"] {
         let text = format!(
-            "not authorized to perform: ec2:CreateTags on resource: arn:aws:ec2:r:{account}:volume/vol-1."
+            "not authorized to perform: ec2:CreateTags on resource: \
+             arn:aws:ec2:r:{account}:volume/vol-1."
         );
         let fix = diagnose(text).remove(0).fix.unwrap();
         assert!(fix.summary.ends_with("on arn:aws:ec2:*:*:volume/*"), "{}", fix.summary);
@@ -103,7 +105,8 @@ fn a_blanked_out_account_does_not_spoil_the_statement() {
 
 #[test]
 fn a_decoded_message_gets_a_statement_only_where_no_deny_matched() {
-    let context = r#""context":{"principal":{"id":"A"},"action":"ec2:CreateTags","resource":"arn:aws:ec2:r:1:volume/*"}"#;
+    let context = "\"context\":{\"principal\":{\"id\":\"A\"},\"action\":\"ec2:CreateTags\",\
+        \"resource\":\"arn:aws:ec2:r:1:volume/*\"}";
     for (verdict, gets_one) in
         [(r#""explicitDeny":false,"#, true), (r#""explicitDeny":true,"#, false), ("", false)]
     {

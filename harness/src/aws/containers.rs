@@ -83,7 +83,8 @@ pub(super) fn rewire(pod: &mut PodSpec, region: &str, cluster: Option<&str>) {
         if is_driver(container) {
             set_arguments(container, cluster);
         }
-        // A certificate for the metrics port is no credential, and the container would not start without it.
+        // A certificate for the metrics port is no credential, and the container would not start
+        // without it.
         let is_for_tls = |mount: &&VolumeMount| {
             container
                 .command_line()

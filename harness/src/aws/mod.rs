@@ -15,7 +15,8 @@ use pvcheck_model::variant::Variant;
 
 pub use self::endpoint::{policy_in, recipe, set_policy};
 
-const ALLOW_ALL: &str = r#"{"Version": "2012-10-17", "Statement": {"Effect": "Allow", "Action": "ec2:*", "Resource": "*"}}"#;
+const ALLOW_ALL: &str = "{\"Version\": \"2012-10-17\", \"Statement\": {\"Effect\": \"Allow\", \
+    \"Action\": \"ec2:*\", \"Resource\": \"*\"}}";
 /// The account that AWS's own examples use.
 const DEFAULT_ACCOUNT: &str = "123456789012";
 /// The cluster's name under a policy that needs one and names none.
@@ -47,7 +48,8 @@ impl Aws {
             };
             return match is_asked {
                 true => Err(Error::Usage(format!(
-                    "the model of AWS (--iam-policy, --aws-partition, --aws-cluster-tag) needs {lack}"
+                    "the model of AWS (--iam-policy, --aws-partition, \
+                     --aws-cluster-tag) needs {lack}"
                 ))),
                 false => Ok(None),
             };
@@ -70,7 +72,8 @@ impl Aws {
         let partition =
             choose(variant.aws_partition.as_ref(), &hints.partitions, "--aws-partition")?;
         let partition = partition.unwrap_or_else(|| "aws".to_owned());
-        // A variant's own cluster name is under test: one that the policy does not expect is a finding.
+        // A variant's own cluster name is under test: one that the policy does not expect is a
+        // finding.
         let own = containers::cluster_name(objects).filter(|_| variant.aws_cluster_tag.is_none());
         let cluster = choose(
             variant.aws_cluster_tag.as_ref().or(own.as_ref()),

@@ -22,7 +22,8 @@ spec:
             - {name: CSI_ENDPOINT, value: /csi.sock}
             - {name: AWS_ACCESS_KEY_ID, valueFrom: {secretKeyRef: {name: users-keys, key: id}}}
             - {name: AWS_SECRET_ACCESS_KEY, value: users-key}
-            - {name: AWS_EC2_ENDPOINT, valueFrom: {configMapKeyRef: {name: users-endpoint, key: url}}}
+            - {name: AWS_EC2_ENDPOINT, valueFrom: {configMapKeyRef: {name: users-endpoint, \
+                key: url}}}
             - {name: AWS_ROLE_ARN, value: users-role}
             - {name: TOKEN, valueFrom: {secretKeyRef: {name: users-token, key: token}}}
             - {name: https_proxy, value: users-proxy}
@@ -35,7 +36,8 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata: {name: tagger}
-spec: {template: {spec: {containers: [{name: cli, image: example.test/cli, env: [{name: AWS_PROFILE, value: users-profile}]}]}}}
+spec: {template: {spec: {containers: [{name: cli, image: example.test/cli, \
+    env: [{name: AWS_PROFILE, value: users-profile}]}]}}}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -59,9 +61,12 @@ fn wiring(
 
 fn for_clusters(names: &[&str]) -> Option<Value> {
     let condition = json!({"StringEquals": {"aws:ResourceTag/KubernetesCluster": names}});
-    Some(
-        json!({"Effect": "Allow", "Action": "ec2:*", "Resource": "arn:aws-cn:ec2:*:*:*", "Condition": condition}),
-    )
+    Some(json!({
+        "Effect": "Allow",
+        "Action": "ec2:*",
+        "Resource": "arn:aws-cn:ec2:*:*:*",
+        "Condition": condition,
+    }))
 }
 
 fn driver_args(objects: &[Object]) -> &Value {
@@ -126,7 +131,8 @@ fn the_flags_beat_the_variant_which_beats_the_policy() {
 
 #[test]
 fn what_would_need_a_guess_is_a_usage_error() {
-    let other = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: example.test/nfs}]}}";
+    let other = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, \
+        image: example.test/nfs}]}}";
     assert!(wiring(Variant::default(), None, other).unwrap().0.is_none());
     let asked = Variant { aws_partition: Some("aws".into()), ..Variant::default() };
     for (error, cause) in [

@@ -234,16 +234,18 @@ fn resolved(path: &Path) -> PathBuf {
 mod tests {
     use super::*;
 
-    const REPORT: &str = r#"Server Version: v1.31.7
-endpoints "a" is forbidden: User "system:serviceaccount:x:one" cannot get resource "endpoints" in API group "" in the namespace "x"
-Me too: endpoints "b" is forbidden: User "system:serviceaccount:y:two" cannot get resource "endpoints" in API group "" in the namespace "y"
+    const REPORT: &str = "Server Version: v1.31.7
+endpoints \"a\" is forbidden: User \"system:serviceaccount:x:one\" cannot get resource \
+    \"endpoints\" in API group \"\" in the namespace \"x\"
+Me too: endpoints \"b\" is forbidden: User \"system:serviceaccount:y:two\" cannot get resource \
+    \"endpoints\" in API group \"\" in the namespace \"y\"
 
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
   name: theirs
 provisioner: example.com/nfs
-"#;
+";
 
     fn draft(folder: &Path, text: &str) -> Result<Draft> {
         fs::write(folder.join("bug.txt"), text).unwrap();

@@ -39,7 +39,8 @@ pub async fn watch_idle(context: &CellContext<'_>) {
     });
     for user in powerless.await {
         context.recorder.note(&format!(
-            "{user} runs a provisioner but may not create persistentvolumes, so no claim would bind."
+            "{user} runs a provisioner but may not create persistentvolumes, \
+             so no claim would bind."
         ));
     }
 }

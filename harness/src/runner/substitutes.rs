@@ -1,5 +1,5 @@
-//! What runs in place of a variant's own containers: other sidecars, a swapped driver, and stand-ins
-//! for images that cannot be had.
+//! What runs in place of a variant's own containers: other sidecars, a swapped driver, and
+//! stand-ins for images that cannot be had.
 
 use std::collections::BTreeSet;
 

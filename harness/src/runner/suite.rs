@@ -68,7 +68,8 @@ impl<'a> Suite<'a> {
         self.context.report(self.context.result(record).await)
     }
 
-    /// Runs the cases that are not `done`: the shared ones side by side, and then the others in turn.
+    /// Runs the cases that are not `done`: the shared ones side by side, and then the others in
+    /// turn.
     ///
     /// The plan is made twice. Once claims have been served, an operator has started all its parts,
     /// and it is known which classes work. So only the second plan skips anything.

@@ -233,9 +233,10 @@ fn inputs_are_words_and_never_shell_code() {
 fn with_no_binary_the_action_builds_its_own_source_once() {
     let project = Project::new();
     let cargo = format!(
-        r#"[ "$1" = --version ] && exec echo cargo 1.100.0
-        [ "$1 $2 $3 $5" = "install --locked --path --root" ] && grep -q '^name = "pvcheck"' "$4/Cargo.toml" &&
-        mkdir -p "$6/bin" && ln -s '{PVCHECK}' "$6/bin/pvcheck""#
+        "[ \"$1\" = --version ] && exec echo cargo 1.100.0
+        [ \"$1 $2 $3 $5\" = \"install --locked --path --root\" ] && grep -q '^name = \"pvcheck\"' \
+            \"$4/Cargo.toml\" &&
+        mkdir -p \"$6/bin\" && ln -s '{PVCHECK}' \"$6/bin/pvcheck\""
     );
     program(&project.path("bin/cargo"), &cargo);
     for built in ["true", ""] {

@@ -15,8 +15,18 @@ fn project(extra: &[Value]) -> Project {
     let all = "arn:aws-cn:ec2:*:*:*";
     let mut statements = vec![
         json!({"Effect": "Allow", "Action": "ec2:Describe*", "Resource": "*"}),
-        json!({"Effect": "Allow", "Action": "ec2:Create*", "Resource": all, "Condition": tagged("Request")}),
-        json!({"Effect": "Allow", "NotAction": "ec2:CreateVolume", "Resource": all, "Condition": tagged("Resource")}),
+        json!({
+            "Effect": "Allow",
+            "Action": "ec2:Create*",
+            "Resource": all,
+            "Condition": tagged("Request"),
+        }),
+        json!({
+            "Effect": "Allow",
+            "NotAction": "ec2:CreateVolume",
+            "Resource": all,
+            "Condition": tagged("Resource"),
+        }),
     ];
     statements.extend_from_slice(extra);
     Project::new()
@@ -59,7 +69,12 @@ fn a_policy_that_allows_creation_only_by_request_tag_fails_only_the_restore_and_
     let snapshots = "arn:aws-cn:ec2:*::snapshot/*";
     assert_eq!(
         proposed,
-        json!({"Effect": "Allow", "Action": "ec2:CreateVolume", "Resource": snapshots, "Condition": tagged("Resource")})
+        json!({
+            "Effect": "Allow",
+            "Action": "ec2:CreateVolume",
+            "Resource": snapshots,
+            "Condition": tagged("Resource"),
+        })
     );
     assert!(run.output.contains("A model of AWS"), "{}", run.output);
 

@@ -40,7 +40,8 @@ fn each_ci_values_file_is_a_cell_and_only_the_broken_one_is_red() {
 
 #[test]
 fn diagnose_renders_a_chart_for_the_refused_accounts_namespace() {
-    let denial = "User \"system:serviceaccount:disks:folder-store\" cannot list resource \"secrets\" \
+    let denial = "User \"system:serviceaccount:disks:folder-store\" cannot list resource \
+        \"secrets\" \
         in API group \"\" at the cluster scope";
     let project = Project::new().file("log", denial);
     let diagnose = |flags: &[&str]| {
@@ -193,7 +194,12 @@ fn a_hook_that_fails_is_the_variants_failure() {
 fn a_hook_that_cannot_start_ends_the_install_with_its_cause() {
     let values = "hook: {script: 'true', image: 'localhost/absent:1'}";
     let project = Project::new().file("values.yaml", values);
-    let run = run(&project, &[CHART, "--values", "values.yaml", "--timeout", "1h"]).exits(3);
+    let args = [CHART, "--values", "values.yaml", "--timeout", "1h"];
+    let early = run(&project, &args).exits(3);
+    assert!(early.ended("install", Status::Error).message.contains("localhost/absent:1"));
+
+    // A pod that picks its nodes may never start, so only a cluster shows that it needs its image.
+    let run = run(&project, &[&args[..], &["--set", "hook.picksNodes=true"]].concat()).exits(3);
     assert!(run.ended("install", Status::Error).message.contains("localhost/absent:1"));
     let finding = run.findings().next().unwrap();
     assert_eq!(finding.kind, Kind::ImagePull);

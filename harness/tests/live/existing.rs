@@ -15,7 +15,8 @@ use crate::support::Project;
 fn objects(kept: &Kept) -> BTreeSet<String> {
     let kinds = kept.kubectl(&["api-resources", "--verbs=list,watch", "--output=name"]);
     let kinds: Vec<_> = kinds.lines().filter(|kind| !kind.starts_with("events")).collect();
-    let template = r#"--output=jsonpath={range .items[*]}{.kind} {.metadata.namespace}/{.metadata.name} {.metadata.uid}{"\n"}{end}"#;
+    let template = "--output=jsonpath={range .items[*]}{.kind} \
+        {.metadata.namespace}/{.metadata.name} {.metadata.uid}{\"\\n\"}{end}";
     kept.kubectl(&["get", &kinds.join(","), "--all-namespaces", template])
         .lines()
         .map(str::to_owned)
@@ -65,9 +66,12 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/env
         value: [{name: A, value: /csi/plugins/reference.}, {name: B, value: pvcheck.test/csi.sock}]
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --leader-election-lease-duration=5s}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --leader-election-renew-deadline=4s}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --leader-election-retry-period=1s}",
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: \
+          --leader-election-lease-duration=5s}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: \
+          --leader-election-renew-deadline=4s}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: \
+          --leader-election-retry-period=1s}",
     );
     let bystanders = "
 apiVersion: apps/v1

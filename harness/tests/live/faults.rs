@@ -133,20 +133,21 @@ fn a_hung_program_ends_with_the_run_and_a_second_signal_still_writes_the_reports
 
 #[test]
 fn a_finalizer_that_never_clears_fails_its_case_and_is_named() {
-    let policy = r#"
+    let policy = "
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: keep-finalizers}
 spec:
   matchConstraints:
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [persistentvolumeclaims]}]
-  validations: [{expression: "has(object.metadata.finalizers)"}]
+    resourceRules: [{apiGroups: [\"\"], apiVersions: [v1], operations: [UPDATE], \
+        resources: [persistentvolumeclaims]}]
+  validations: [{expression: \"has(object.metadata.finalizers)\"}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: keep-finalizers}
 spec: {policyName: keep-finalizers, validationActions: [Deny]}
-"#;
+";
     let run = Project::with_variant("base: local-path\nmanifests: [policy.yaml]\ntimeout: 20s")
         .file("policy.yaml", policy)
         .run(&["variant.yaml", "--scenario", "claim-lifecycle"])
@@ -218,7 +219,7 @@ fn a_full_disk_is_a_harness_error() {
 
 #[test]
 fn a_flooded_log_is_cut_short_and_hides_no_denial() {
-    let manifest = r#"
+    let manifest = "
 apiVersion: v1
 kind: Pod
 metadata: {name: flood}
@@ -231,11 +232,12 @@ spec:
       command: [sh, -c]
       args:
         - |
-          head -c 3000000 /dev/zero | tr '\0' x; echo
-          yes "$(printf '%0900d')" | head -n 16000
-          echo 'api error UnauthorizedOperation: User: arn:aws:iam::111122223333:user/a is not authorized to perform: ec2:CreateVolume'
+          head -c 3000000 /dev/zero | tr '\\0' x; echo
+          yes \"$(printf '%0900d')\" | head -n 16000
+          echo 'api error UnauthorizedOperation: User: arn:aws:iam::111122223333:user/a is not \
+              authorized to perform: ec2:CreateVolume'
           touch /tmp/said; sleep 600
-"#;
+";
     let run =
         Project::new().file("flood.yaml", manifest).run(&["flood.yaml", "--rbac-only"]).exits(1);
     assert_eq!(

@@ -25,13 +25,13 @@ const PLAIN: Lasting =
     Lasting { variant: "", more: "", scenario: "claim-lifecycle", exit: 1, causes: &[] };
 
 const CLASSES: Lasting = Lasting {
-    variant:
-        "base: csi-reference
+    variant: "base: csi-reference
 manifests: [more.yaml]
 patches:
   - {target: {kind: StorageClass, name: 'csi-reference*'}, delete: true}
   - target: {kind: ClusterRole, name: csi-reference-provisioner}
-    json: [{op: add, path: /rules/-, value: {apiGroups: [''], resources: [secrets], verbs: [get]}}]",
+    json: [{op: add, path: /rules/-, value: {apiGroups: [''], resources: [secrets], \
+        verbs: [get]}}]",
     more: "
 apiVersion: storage.k8s.io/v1
 kind: StorageClassList

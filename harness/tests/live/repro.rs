@@ -6,9 +6,10 @@ use pvcheck_model::reproduction::Outcome;
 use crate::support::{Finished, LOCAL, Project};
 
 /// An error of the kind that a user pastes, under names that no variant has.
-const REPORT: &str = r#"After the upgrade to Kubernetes v1.30.2 the log is full of this:
-pods "helper-7" is forbidden: User "system:serviceaccount:infra:volumes" cannot get resource "pods/log" in API group "" in the namespace "infra"
-"#;
+const REPORT: &str = "After the upgrade to Kubernetes v1.30.2 the log is full of this:
+pods \"helper-7\" is forbidden: User \"system:serviceaccount:infra:volumes\" cannot get resource \
+    \"pods/log\" in API group \"\" in the namespace \"infra\"
+";
 
 fn repro(project: &Project, args: &[&str]) -> Finished {
     project.pvcheck(&[&["repro"], &LOCAL[..], args].concat())

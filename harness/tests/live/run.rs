@@ -87,7 +87,7 @@ fn no_artifact_holds_a_token_a_key_or_a_secret_value() {
     const VALUE: &str = "planted-value-7f3a91";
     const KEY_BODY: &str = "MC4CAQAwBQYDK2VwBCIEIPlantedKeyBody";
     let manifest = format!(
-        r#"
+        "
 apiVersion: v1
 kind: Secret
 metadata: {{name: planted}}
@@ -106,11 +106,12 @@ spec:
       command: [sh, -c]
       args:
         - |
-          echo "plain $value"; printf %s "$value" | base64
-          echo "token $(cat /var/run/secrets/kubernetes.io/serviceaccount/token)"
-          dashes=-----; echo "${{dashes}}BEGIN PRIVATE KEY$dashes"; echo {head}""{tail}; echo "${{dashes}}END PRIVATE KEY$dashes"
+          echo \"plain $value\"; printf %s \"$value\" | base64
+          echo \"token $(cat /var/run/secrets/kubernetes.io/serviceaccount/token)\"
+          dashes=-----; echo \"${{dashes}}BEGIN PRIVATE KEY$dashes\"; echo {head}\"\"{tail}; \
+              echo \"${{dashes}}END PRIVATE KEY$dashes\"
           echo said all; touch /tmp/said; sleep 600
-"#,
+",
         head = &KEY_BODY[..9],
         tail = &KEY_BODY[9..],
     );
@@ -180,7 +181,7 @@ spec:
 
 #[test]
 fn a_class_that_an_operator_makes_after_the_install_is_the_one_tested() {
-    let operator = r#"
+    let operator = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: operator}
@@ -200,12 +201,15 @@ spec:
   containers:
     - name: operator
       image: localhost/operator:1
-      command: [sh, -ec, 'sleep 3; echo "$CLASS" | /kubectl create --validate=false -f -; sleep 600']
+      command: [sh, -ec, 'sleep 3; echo \"$CLASS\" | /kubectl create --validate=false -f -; \
+          sleep 600']
       env:
         - name: CLASS
-          value: '{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"},
-            "provisioner": "rancher.io/local-path", "volumeBindingMode": "WaitForFirstConsumer"}'
-"#;
+          value: '{\"apiVersion\": \"storage.k8s.io/v1\", \"kind\": \"StorageClass\", \
+              \"metadata\": {\"name\": \"late\"},
+            \"provisioner\": \"rancher.io/local-path\", \"volumeBindingMode\": \
+                \"WaitForFirstConsumer\"}'
+";
     // `pvcheck: true` brings the dynamic loader, which kubectl needs even where it links no
     // library.
     let variant = format!(

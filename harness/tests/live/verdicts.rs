@@ -123,8 +123,10 @@ prerequisites:
 
 #[test]
 fn a_prerequisite_that_crashes_leaves_its_log() {
-    let server = "{apiVersion: v1, kind: Pod, metadata: {name: server}, spec: {restartPolicy: Never, \
-        containers: [{name: main, image: 'busybox:1.37', command: [sh, -c, 'echo no $HOME; exit 1'], \
+    let server = "{apiVersion: v1, kind: Pod, metadata: {name: server}, \
+        spec: {restartPolicy: Never, \
+        containers: [{name: main, image: 'busybox:1.37', command: [sh, -c, 'echo no $HOME; \
+        exit 1'], \
         readinessProbe: {exec: {command: ['false']}}}]}}";
     let variant = "base: local-path\nprerequisites: [{name: server, manifests: [server.yaml]}]";
     let project = Project::with_variant(variant).file("server.yaml", server);

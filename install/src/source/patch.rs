@@ -198,7 +198,8 @@ impl Draft<'_> {
 }
 
 fn hunks(old: &str, new: &str) -> String {
-    // Any line of a workload or a setting may hold a password. git needs only the line that follows.
+    // Any line of a workload or a setting may hold a password. git needs only the line that
+    // follows.
     let is_private = ["containers", "Secret", "ConfigMap"].iter().any(|word| old.contains(word));
     let diff = TextDiff::from_lines(old, new);
     let groups = diff.grouped_ops(if is_private { 1 } else { CONTEXT });

@@ -28,7 +28,8 @@ printf %s "$left" | head -n 3 >/dev/termination-log
 "#;
 
 impl CaseContext {
-    /// Fails if the folder of a deleted volume still holds anything, and says whether it could look.
+    /// Fails if the folder of a deleted volume still holds anything, and says whether it could
+    /// look.
     /// A pod that mounts the node's folders has no place on somebody's own cluster.
     pub async fn check_folder_emptied(
         &self,

@@ -110,7 +110,8 @@ impl CaseContext {
         Ok(Snapshot { object, content, source })
     }
 
-    /// An error in the status often heals, so only a final refusal of a made-up class ends the wait.
+    /// An error in the status often heals, so only a final refusal of a made-up class ends the
+    /// wait.
     async fn ready(&self, goal: Goal) -> Result<Arc<VolumeSnapshot>> {
         let (at, subject) = (goal.objects[0].clone(), &self.subject);
         let condition = |now: &VolumeSnapshot| match (&now.status, error_of(now)) {

@@ -21,7 +21,8 @@ impl Discovery<'_> {
 
     async fn adopt_named(&self, named: String) -> Result<()> {
         let unknown = Stop::misconfigured(format!(
-            "--provisioner-workload: the cluster has no workload `{named}`; give it as NAMESPACE/NAME"
+            "--provisioner-workload: the cluster has no workload `{named}`; \
+             give it as NAMESPACE/NAME"
         ));
         let found = self.observer().ask(move |state| {
             let workloads = state.objects.workloads();

@@ -6,4 +6,5 @@ workers: 4
 hook:
   # A shell script to run after the install. With none there is no hook.
   script: ""
+  picksNodes: false
   image: busybox:1.37

@@ -18,6 +18,12 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      {{- if .Values.hook.picksNodes }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/os, operator: Exists}]}]
+      {{- end }}
       containers:
         - name: script
           image: {{ .Values.hook.image }}
