@@ -88,8 +88,8 @@ pub fn parse_documents(text: &str, file: &str) -> Result<Vec<(Value, Source)>, I
         return Err(InputError::new(Source::file(file), cause));
     }
     if let Some(documents) = json_stream(text) {
-        let placed = documents.into_iter().map(|(value, line, _)| (value, Source::at(file, line)));
-        return Ok(placed.collect());
+        let place = |(value, line, _)| (with_whole_numbers(value), Source::at(file, line));
+        return Ok(documents.into_iter().map(place).collect());
     }
     let documents: Vec<Spanned<Value>> = with_deep_stack(|| {
         serde_saphyr::from_multiple_with_options(text, as_kubectl())
@@ -101,8 +101,24 @@ pub fn parse_documents(text: &str, file: &str) -> Result<Vec<(Value, Source)>, I
     Ok(documents
         .into_iter()
         .filter(|document| !document.value.is_null())
-        .map(|document| (document.value, Source::at(file, document.referenced.line())))
+        .map(|it| (with_whole_numbers(it.value), Source::at(file, it.referenced.line())))
         .collect())
+}
+
+/// Helm prints a million as `1e+06`, and kubectl sends any whole number as an integer.
+fn with_whole_numbers(mut value: Value) -> Value {
+    const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let mut pending = vec![&mut value];
+    while let Some(value) = pending.pop() {
+        let float = value.as_f64().filter(|_| value.is_f64());
+        match (float.filter(|it| it.fract() == 0.0 && it.abs() <= LARGEST_EXACT), value) {
+            (Some(whole), value) => *value = Value::from(whole as i64),
+            (None, Value::Array(items)) => pending.extend(items),
+            (None, Value::Object(fields)) => pending.extend(fields.values_mut()),
+            _ => {}
+        }
+    }
+    value
 }
 
 fn starts_as_json(text: &str) -> bool {
@@ -351,6 +367,14 @@ mod tests {
             "copy": {"a": 1},
         });
         assert_eq!(parse_documents(text, "f").unwrap(), [(expected, Source::at("f", 4))]);
+    }
+
+    #[test]
+    fn a_whole_number_is_an_integer_however_it_is_written() {
+        for text in ["a: [1e+06, 2.0, 0.5, '1.0']", r#"{"a": [1e+06, 2.0, 0.5, "1.0"]}"#] {
+            let (value, _) = parse_documents(text, "f").unwrap().remove(0);
+            assert_eq!(value.to_string(), r#"{"a":[1000000,2,0.5,"1.0"]}"#);
+        }
     }
 
     #[test]

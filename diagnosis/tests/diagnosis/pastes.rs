@@ -88,8 +88,12 @@ proptest! {
         prefix in select(&PREFIXES[..]),
     ) {
         let wrap = if inside_words { cut } else { fold };
-        let lines = sample.text.lines()
-            .flat_map(|line| if line.is_empty() { vec![String::new()] } else { wrap(line, width) });
+        let pieces =
+            |line: &str| if line.is_empty() { vec![String::new()] } else { wrap(line, width) };
+        // A cut before this word cannot be told from the start of another message.
+        let mut continuations = sample.text.lines().flat_map(|it| pieces(it).into_iter().skip(1));
+        prop_assume!(!continuations.any(|piece| piece.starts_with("Error:")));
+        let lines = sample.text.lines().flat_map(pieces);
         let text: String = lines.map(|line| format!("{prefix}{line}\n")).collect();
         let fault = sample.fault(text.as_bytes());
         prop_assert!(fault.is_none(), "{}", fault.unwrap());

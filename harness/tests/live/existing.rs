@@ -66,12 +66,15 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/env
         value: [{name: A, value: /csi/plugins/reference.}, {name: B, value: pvcheck.test/csi.sock}]
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: \
-          --leader-election-lease-duration=5s}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: \
-          --leader-election-renew-deadline=4s}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: \
-          --leader-election-retry-period=1s}",
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --leader-election-lease-duration=5s
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --leader-election-renew-deadline=4s
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --leader-election-retry-period=1s",
     );
     let bystanders = "
 apiVersion: apps/v1

@@ -201,14 +201,13 @@ fn a_reader_that_has_stopped_reading_keeps_no_signal_from_ending_the_run() {
 fn a_full_disk_is_a_harness_error() {
     let project = Project::new().file("small/.keep", "");
     let script = r#"mount -t tmpfs -o size=8k tmpfs small && exec "$0" "$@" --out small"#;
-    let pvcheck = project.command(&[]);
     let mut command = std::process::Command::new("unshare");
     // Not being root, a user needs a namespace of their own to mount in, where sudo does not work.
     let as_root = if nix::unistd::geteuid().is_root() { &[][..] } else { &["--map-root-user"] };
     command
         .args(as_root)
         .args(["--mount", "sh", "-c", script])
-        .arg(pvcheck.get_program())
+        .arg(env!("CARGO_BIN_EXE_pvcheck"))
         .args(ONE_CLAIM)
         .args(LOCAL);
     command.current_dir(project.path("")).env("TMPDIR", project.path("tmp"));

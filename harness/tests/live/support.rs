@@ -46,8 +46,10 @@ impl Project {
 
     /// `pvcheck` with exactly these arguments.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pvcheck"));
+        let mut command = Command::new("env");
         command
+            // The tests may run under `nohup`, which pvcheck would inherit and obey.
+            .args(["--default-signal=HUP", env!("CARGO_BIN_EXE_pvcheck")])
             .args(args)
             .current_dir(self.folder.path())
             .env("TMPDIR", self.path("tmp"))

@@ -50,7 +50,7 @@ fn a_known_failure_does_not_hide_a_second_denial() {
     assert_eq!(gate(&mut red(), &red()), Exit::Usage);
     let red = || {
         let mut run = red();
-        run.cells[0].cases.push(CaseRecord::new("clone", Ok(String::new())));
+        run.cells[0].cases.push(CaseRecord::new("probe", Ok(String::new())));
         run
     };
     let mut run = red();
