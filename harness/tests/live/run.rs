@@ -118,7 +118,7 @@ spec:
     // It has no class, which fails the install and so puts its log into every report.
     let run = Project::new().file("talker.yaml", &manifest).run(&["talker.yaml", "-vv"]).exits(1);
     let traced = ["containerd --version", "Deployment", "talker"];
-    let trace = std::fs::read_to_string(run.out.join("talker.local/trace.log")).unwrap();
+    let trace = std::fs::read_to_string(run.out.join("cells/talker.local/trace.log")).unwrap();
     assert!(traced.iter().all(|it| trace.contains(it) && run.output.contains(it)), "{trace}");
     assert!(run.ended("install", Status::Failed).message.contains("--rbac-only"));
     let mut texts = run.files();
