@@ -136,9 +136,9 @@ patches:
 /// No step of `leader-election` needs the resizer, so only `--fail-fast` can end it early.
 const STANDING_REFUSAL: Lasting = Lasting {
     variant: "base: csi-reference
-patches: [{target: {name: csi-reference-resizer}, revoke: [watch pods, list pods]}]",
+patches: [{target: {name: csi-reference-resizer}, revoke: [watch persistentvolumes]}]",
     scenario: "leader-election",
-    causes: &[(NO_FORBIDDEN, Kind::RbacDenied, "pods")],
+    causes: &[(NO_FORBIDDEN, Kind::RbacDenied, "watch persistentvolumes")],
     ..PLAIN
 };
 

@@ -90,7 +90,7 @@ fn an_install_that_is_expected_to_fail_proves_nothing_and_hides_no_scenario() {
 scenarios: [mine.yaml]
 patches: [{target: {kind: ServiceAccount}, delete: true}]
 expectedFailures: [{scenario: install, reason: known}]";
-    let mine = "{version: 1, name: mine, steps: [claim: {name: a}]}";
+    let mine = "{version: 1, name: mine, steps: [claim: {name: a}, write: {claim: a, data: x}]}";
     let run = run(&Project::with_variant(variant).file("mine.yaml", mine), "mine").exits(2);
     run.ended("mine", Status::Skipped);
     assert!(run.ended(NO_FORBIDDEN, Status::Skipped).message.contains("ever ran"));
