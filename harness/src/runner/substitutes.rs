@@ -1,6 +1,7 @@
 //! What runs in place of a variant's own containers: other sidecars, a swapped driver, and
 //! stand-ins for images that cannot be had.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use pvcheck_install::Rendered;
@@ -23,8 +24,8 @@ pub struct Substitutes {
 }
 
 impl Substitutes {
-    /// Makes the substitutions in `rendered`. `is_unavailable` is asked about each image that has a
-    /// stand-in.
+    /// Makes the substitutions in `rendered`. `is_unavailable` is asked about each image that the
+    /// run could do without.
     pub fn make(
         rendered: &mut Rendered,
         sidecars: Sidecars,
@@ -33,13 +34,17 @@ impl Substitutes {
     ) -> Result<Self> {
         let Rendered { objects, namespace, .. } = rendered;
         let mut changes = sidecars::set_versions(objects, &sidecars)?;
+        let unavailable = RefCell::new(BTreeSet::new());
+        let ask = |image: &String| {
+            unavailable.borrow_mut().extend(is_unavailable(image).then(|| image.clone()));
+            unavailable.borrow().contains(image)
+        };
         if let Some(swap) = &swap {
-            changes.notes.splice(..0, swap.apply(objects, namespace)?);
+            changes.notes.splice(..0, swap.apply(objects, namespace, &ask)?);
         }
-        let unavailable =
-            stand_ins::candidates(objects).into_iter().filter(is_unavailable).collect();
-        changes.notes.extend(stand_ins::replace(objects, &unavailable));
-        Ok(Self { sidecars, swap, unavailable, changes })
+        let replaced = stand_ins::candidates(objects).into_iter().filter(ask).collect();
+        changes.notes.extend(stand_ins::replace(objects, &replaced));
+        Ok(Self { sidecars, swap, unavailable: unavailable.into_inner(), changes })
     }
 
     /// Makes the same substitutions in another rendering of the release.

@@ -1,5 +1,9 @@
 //! Suggests `--swap-driver` where a run lacks what the swap does without.
 
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Container;
+use pvcheck_diagnosis::programs::layout::SidecarKind;
 use pvcheck_model::finding::Kind;
 use pvcheck_model::image::ImageRef;
 use pvcheck_model::k8s::prelude::*;
@@ -38,10 +42,21 @@ pub fn for_red_run(cell: &CellRecord, installed: &[Object]) -> Option<String> {
 
 /// A sentence for a cell that cannot start because these images are `missing`.
 pub fn for_missing_images(objects: &[Object], missing: &[ImageRef]) -> Option<String> {
+    let is_missing =
+        |it: &Container| it.image.text().parse().is_ok_and(|image| missing.contains(&image));
+    let all = || objects.iter().flat_map(Object::containers);
+    if all().any(|it| it.image.text() == super::containers::IMAGE) {
+        let others = all().filter(|it| is_missing(it) && SidecarKind::of(it).is_none());
+        let names = Vec::from_iter(BTreeSet::from_iter(others.map(|it| it.name))).join(", ");
+        return (!names.is_empty()).then(|| {
+            format!(
+                "If only the vendor's driver needs them, set `swapDriver: {{idle: [{names}]}}`."
+            )
+        });
+    }
     let survey = Survey::of(objects, &SwapDriver::default()).ok()?;
     let mut drivers = survey.servers.iter().flat_map(|server| {
         objects[server.workload].containers().into_iter().filter(|it| it.name == server.container)
     });
-    (drivers.any(|it| it.image.text().parse().is_ok_and(|image| missing.contains(&image))))
-        .then(|| format!("Without the driver's image, {OFFER}."))
+    drivers.any(|it| is_missing(&it)).then(|| format!("Without the driver's image, {OFFER}."))
 }

@@ -7,6 +7,7 @@ mod classes;
 mod containers;
 mod credentials;
 mod features;
+mod helpers;
 mod hint;
 mod probes;
 mod survey;
@@ -45,8 +46,14 @@ impl Swap {
 
     /// Swaps the driver among `objects`, and returns what every report must say of it. `namespace`
     /// is that of the objects that name none.
-    pub fn apply(&self, objects: &mut Vec<Object>, namespace: &str) -> Result<Vec<String>> {
-        let survey = Survey::of(objects, &self.settings)?;
+    pub fn apply(
+        &self,
+        objects: &mut Vec<Object>,
+        namespace: &str,
+        is_unavailable: &dyn Fn(&String) -> bool,
+    ) -> Result<Vec<String>> {
+        let mut survey = Survey::of(objects, &self.settings)?;
+        let unavailable = helpers::set_idle(&mut survey, objects, is_unavailable);
         containers::check_admission(objects, &survey, namespace)?;
         let offers = features::by_driver(objects, &survey, &self.declared);
         let replaced = containers::replace(objects, &survey, &offers);
@@ -58,6 +65,7 @@ impl Swap {
         )];
         notes.extend(offers.iter().map(|(name, offered)| features::note(name, offered)));
         notes.extend(listed("These containers do nothing but answer their probes", replaced.idle));
+        notes.extend(listed("Some do so because their images cannot be had here", unavailable));
         notes.extend(listed("These host paths need not exist", replaced.host_paths));
         notes.extend(listed(
             "These webhooks are left out, since the vendor's code serves them",

@@ -6,6 +6,7 @@ use pvcheck_model::yaml::parse_objects;
 use super::*;
 
 const DRIVER: &str = include_str!("../../../diagnosis/tests/shelf/driver.yaml");
+const PROVISIONER: &str = "        - name: provisioner";
 
 fn swapped(settings: SwapDriver, changes: &[(&str, &str)]) -> Result<(Vec<Object>, String)> {
     let text = changes.iter().fold(DRIVER.replace('\r', ""), |text, (from, to)| {
@@ -14,7 +15,7 @@ fn swapped(settings: SwapDriver, changes: &[(&str, &str)]) -> Result<(Vec<Object
     });
     let mut objects = parse_objects(&text, "driver.yaml").unwrap();
     let swap = Swap { settings, declared: BTreeMap::new(), prerequisites: Vec::new() };
-    let notes = swap.apply(&mut objects, "shelf")?.join("\n");
+    let notes = swap.apply(&mut objects, "shelf", &|image| image == "absent")?.join("\n");
     Ok((objects, notes))
 }
 
@@ -65,4 +66,18 @@ fn a_layout_that_leaves_a_doubt_names_the_key_that_settles_it() {
     let own_code = [("sig-storage/csi-provisioner", "own"), ("--csi-address=/provisioner", "-x")];
     let error = swapped(SwapDriver::default(), &own_code).unwrap_err().to_string();
     assert!(error.contains("has no csi-provisioner"), "{error}");
+}
+
+#[test]
+fn a_helper_is_idle_only_if_it_cannot_be_had_or_would_take_the_socket() {
+    let beside = |fields: &str| {
+        let mount = "volumeMounts: [{name: socket, mountPath: /c}]";
+        let helper = format!("        - {{name: helper, {fields}, {mount}}}\n{PROVISIONER}");
+        let settings = SwapDriver { containers: vec!["shelf".into()], ..SwapDriver::default() };
+        swapped(settings, &[(PROVISIONER, &helper)]).unwrap().1
+    };
+    assert!(beside("image: absent").contains("cannot be had here: absent."));
+    assert!(!beside("image: present").contains("helper"));
+    let proxy = "image: present, args: ['--from=unix:///c/csi.sock', '--to=unix:///c/inner']";
+    assert!(beside(proxy).contains("answer their probes: helper"));
 }
