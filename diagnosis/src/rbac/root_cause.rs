@@ -1,5 +1,7 @@
 //! Why a request was refused, told from the roles, bindings and workloads that were installed.
 
+use std::cmp::Reverse;
+
 use pvcheck_model::evidence::{Permission, Request};
 use pvcheck_model::finding::Cause;
 use pvcheck_model::object::{Account, ObjectRef};
@@ -116,10 +118,13 @@ impl Rbac {
         let parent = Permission { subresource: None, ..permission.clone() };
         bindings.map(|binding| &binding.role).filter(|role| self.is_own(role)).min_by_key(|role| {
             let rules = self.rules(role);
+            let groups = rules.iter().flat_map(|rule| &rule.api_groups);
             (
                 !rules.iter().any(|rule| rule.is_about(permission)),
                 !rules.iter().any(|rule| rule.is_about(&parent)),
                 !rules.iter().any(|rule| rule.api_groups.contains(&permission.group)),
+                // As `groupsnapshot.storage.k8s.io` belongs beside `snapshot.storage.k8s.io`.
+                Reverse(groups.filter(|it| permission.group.ends_with(*it)).map(String::len).max()),
             )
         })
     }

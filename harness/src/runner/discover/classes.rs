@@ -271,7 +271,8 @@ fn refuse_stray_snapshot_class(
     let (source, name) = (&class.source, class.reference());
     ensure!(
         provisioners.contains(&driver),
-        "{source}: {name} names the driver `{driver}`, which no storage class uses"
+        "{source}: {name} names the driver `{driver}`, but the storage classes name `{}`",
+        Vec::from_iter(provisioners.iter().cloned()).join("`, `")
     );
     Ok(())
 }
