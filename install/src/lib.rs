@@ -7,6 +7,7 @@ mod installer;
 mod ready;
 mod render;
 mod source;
+mod source_patch;
 
 pub use installer::{Installer, Placed};
 pub use ready::{is_awaited, workload_kinds};
@@ -14,4 +15,4 @@ pub use render::{
     RenderContext, Rendered, Services, apply_patches, check, is_outage, post_render, read_values,
     render, without_credentials,
 };
-pub use source::patch_sources;
+pub use source_patch::patch_sources;

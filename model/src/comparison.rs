@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::cell_id::CellId;
 use crate::evidence::Permission;
-use crate::record::CellId;
 
 /// How a run differs from an earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

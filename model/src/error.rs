@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use crate::input::InputError;
-use crate::record::{Exit, Status};
+use crate::status::{Exit, Status};
 
 /// The result of work that pvcheck does for itself.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

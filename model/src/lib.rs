@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to pvcheck and makes no promise of stability.
 
+mod cell_id;
 pub mod comparison;
 pub mod error;
 pub mod event;
@@ -21,7 +22,9 @@ pub mod rbac;
 pub mod record;
 pub mod recorder;
 pub mod redact;
+mod reference;
 pub mod reproduction;
+mod status;
 pub mod stop;
 pub mod switch;
 pub mod sync;

@@ -1,14 +1,12 @@
 //! Kubernetes objects as users write them, each with the place it came from.
 
-use std::fmt;
-
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::input::{InputError, Source};
 use crate::k8s::{AnyObject, PodSpecExt};
+pub use crate::reference::{Account, ObjectRef};
 
 /// A Kubernetes object that is known to have a type and a name.
 #[derive(Clone, Debug, PartialEq)]
@@ -172,65 +170,6 @@ fn without_nulls(value: &Value) -> Value {
             given.map(|(key, field)| (key, without_nulls(field))).collect()
         }
         other => other.clone(),
-    }
-}
-
-/// Names one object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ObjectRef {
-    /// The kind, such as `Deployment`.
-    pub kind: String,
-    /// The namespace, or none at cluster scope.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    /// The name.
-    pub name: String,
-}
-
-impl ObjectRef {
-    /// Names the object of this kind, in `namespace` or else at cluster scope.
-    pub fn new(kind: &str, namespace: Option<&str>, name: &str) -> Self {
-        Self {
-            kind: kind.to_owned(),
-            namespace: namespace.map(str::to_owned),
-            name: name.to_owned(),
-        }
-    }
-}
-
-impl fmt::Display for ObjectRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
-            None => write!(f, "{} {}", self.kind, self.name),
-        }
-    }
-}
-
-/// A service account. It displays as its user name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Account {
-    /// The account's namespace.
-    pub namespace: String,
-    /// The account's name.
-    pub name: String,
-}
-
-impl Account {
-    /// The account `name` of `namespace`.
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-    /// The account behind a user name, where it is a service account's.
-    pub fn from_user(user: &str) -> Option<Self> {
-        let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-        Some(Self::new(namespace, name))
-    }
-}
-
-impl fmt::Display for Account {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "system:serviceaccount:{}:{}", self.namespace, self.name)
     }
 }
 

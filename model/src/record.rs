@@ -3,16 +3,17 @@
 //! Its JSON form is a contract: fields are only ever added, and each new one has a default.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use crate::cell_id::CellId;
 use crate::comparison::Comparison;
 use crate::evidence::Permission;
 use crate::finding::{Excerpt, Finding};
 use crate::image::ImageSource;
 use crate::reproduction::Verdict;
+pub use crate::status::{Exit, Signal, Status};
 use crate::stop::Stop;
 use crate::units::FormatVersion;
 
@@ -58,39 +59,6 @@ pub struct Shard {
     pub plan: Vec<CellId>,
 }
 
-/// A signal that ends a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Signal {
-    /// Ctrl-C.
-    #[serde(rename = "SIGINT")]
-    Interrupt,
-    /// A request to terminate.
-    #[serde(rename = "SIGTERM")]
-    Terminate,
-    /// The terminal was closed.
-    #[serde(rename = "SIGHUP")]
-    Hangup,
-}
-
-/// Names a cell: one variant on one cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct CellId {
-    /// The variant's configured name.
-    pub variant: String,
-    /// The cluster's configured name.
-    pub cluster: String,
-}
-
-/// Displays as `VARIANT.CLUSTER`, which is the JUnit class name and the cell's folder. Jenkins
-/// splits a class name at its last dot, so the only dot is the one between the two.
-impl fmt::Display for CellId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plain =
-            |name: &str| name.replace(|c: char| !c.is_alphanumeric() && !"-_+".contains(c), "_");
-        write!(f, "{}.{}", plain(&self.variant), plain(&self.cluster))
-    }
-}
-
 /// What happened in one cell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -132,23 +100,6 @@ pub struct CellRecord {
     pub reproduction: Option<Verdict>,
     /// Steps, events and denials, in order.
     pub timeline: Vec<Moment>,
-}
-
-/// How a case ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Status {
-    /// It proved what it set out to.
-    Passed,
-    /// The thing under test failed.
-    Failed,
-    /// It did not run, for the reason in its message.
-    Skipped,
-    /// The arguments, config or values are wrong, so there is no verdict.
-    Misconfigured,
-    /// The harness or the environment failed, so there is no verdict.
-    #[default]
-    Error,
 }
 
 /// What happened in one case.
@@ -265,32 +216,9 @@ pub enum MomentKind {
     Finding,
 }
 
-/// How pvcheck exits. The codes are a contract.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    /// Nothing failed, and something was proved.
-    Passed = 0,
-    /// The thing under test failed.
-    Failed = 1,
-    /// The arguments, config or values are wrong, or nothing selected could run.
-    Usage = 2,
-    /// The harness, a prerequisite or the environment failed.
-    Harness = 3,
-    /// Ended by SIGHUP.
-    HungUp = 129,
-    /// Ended by SIGINT.
-    Interrupted = 130,
-    /// Ended by SIGTERM.
-    Terminated = 143,
-}
-
-impl From<Signal> for Exit {
-    fn from(signal: Signal) -> Self {
-        match signal {
-            Signal::Interrupt => Self::Interrupted,
-            Signal::Terminate => Self::Terminated,
-            Signal::Hangup => Self::HungUp,
-        }
+impl From<Stop> for CaseRecord {
+    fn from(Stop { status, message, details, findings }: Stop) -> Self {
+        Self { status, message, details, findings, ..Self::default() }
     }
 }
 

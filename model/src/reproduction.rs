@@ -5,8 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::cell_id::CellId;
 use crate::expected::Expected;
-use crate::record::CellId;
 use crate::units::{FormatVersion, Scalar};
 use crate::variant::{HelmMajor, VariantFile};
 

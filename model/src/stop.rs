@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::finding::Finding;
-use crate::record::{CaseRecord, Status};
+use crate::status::Status;
 
 /// The result of a step of a case.
 pub type Result<T, E = Stop> = std::result::Result<T, E>;
@@ -76,12 +76,6 @@ impl From<Finding> for Stop {
     fn from(finding: Finding) -> Self {
         let stop = Self::failed(&finding.message);
         Self { findings: vec![finding], ..stop }
-    }
-}
-
-impl From<Stop> for CaseRecord {
-    fn from(Stop { status, message, details, findings }: Stop) -> Self {
-        Self { status, message, details, findings, ..Self::default() }
     }
 }
 

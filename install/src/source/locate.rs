@@ -32,7 +32,7 @@ pub(crate) fn in_bases(objects: &mut [Object], folder: &Path) {
 }
 
 /// The kustomization's folder, and the files and folders on this machine that it builds on.
-pub(super) fn resources(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn resources(folder: &Path) -> Vec<PathBuf> {
     let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
     let mut pending = vec![folder.to_owned()];
     while let Some(path) = pending.pop() {

@@ -6,11 +6,11 @@ use std::ops::Range;
 
 /// The lines of a file, each with its ending.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Text(Vec<String>);
+pub(crate) struct Text(Vec<String>);
 
 /// A block mapping: its first line, and the column of its keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     pub start: usize,
     pub column: usize,
 }
@@ -150,6 +150,6 @@ impl Text {
     }
 }
 
-pub(super) fn unquoted(value: &str) -> &str {
+pub(crate) fn unquoted(value: &str) -> &str {
     value.trim_matches(['"', '\''])
 }

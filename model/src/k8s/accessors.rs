@@ -13,7 +13,7 @@ use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::ObjectExt;
-use crate::object::Account;
+use crate::reference::Account;
 use crate::units::Size;
 
 #[ext(OptionalText)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{AnyObject, KnownKind, ObjectExt};
-use crate::object::ObjectRef;
+use crate::reference::ObjectRef;
 
 /// Owner references can form a loop, and no real chain is longer than CronJob, Job and Pod.
 const LONGEST_CHAIN: usize = 4;

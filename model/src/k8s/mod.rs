@@ -27,7 +27,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use snapshot::*;
 
-use crate::object::{Account, ObjectRef};
+use crate::reference::{Account, ObjectRef};
 
 /// The traits whose methods read typed objects.
 pub mod prelude {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use pvcheck_model::variant::Package;
 use tempfile::TempDir;
 
-use super::locate;
 use crate::render::{copy_folder, neighbours};
+use crate::source::locate;
 
 pub(super) struct Copy {
     folder: TempDir,

@@ -1,5 +1,8 @@
 //! Turns a repair's changes into a patch of the user's files, and proves it by rendering a copy.
 
+mod copy;
+mod edit;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,10 +16,10 @@ use pvcheck_model::yaml;
 use similar::udiff::UnifiedDiffHunk;
 use similar::{DiffTag, TextDiff};
 
-use super::copy::Copy;
-use super::edit::{Editor, STYLES};
-use super::text::{Mapping, Text};
+use self::copy::Copy;
+use self::edit::{Editor, STYLES};
 use crate::render::{RenderContext, render};
+use crate::source::text::{Mapping, Text};
 
 /// How many unchanged lines stand on each side of a change.
 const CONTEXT: usize = 3;

@@ -4,7 +4,7 @@ use pvcheck_model::object::Object;
 use pvcheck_model::yaml;
 use serde_json::{Value, json};
 
-use super::text::{Mapping, Text};
+use crate::source::text::{Mapping, Text};
 
 /// One way to write a change. Which of them suits a template shows only once it is rendered.
 #[derive(Clone, Copy)]
@@ -84,7 +84,11 @@ impl Editor<'_> {
         let mut spelled = plain.clone();
         for at in 0..plain.whole().lines().count() {
             if let Some((key @ ("name" | "namespace"), value)) = plain.entry(at) {
-                spelled.replace(at, value, &(self.spell)(key, super::text::unquoted(value)))?;
+                spelled.replace(
+                    at,
+                    value,
+                    &(self.spell)(key, crate::source::text::unquoted(value)),
+                )?;
             }
         }
         let comments = (0..self.object.start).rev().take_while(|at| self.text.is_comment(*at));
