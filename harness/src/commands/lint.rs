@@ -49,7 +49,7 @@ enum Format {
 
 pub fn run(args: Args) -> Result<Exit> {
     let (started, clock) = (Timestamp::now(), Instant::now());
-    let plan = plan::make(&args.selection)?;
+    let plan = plan::make(&Selection { is_static: true, ..args.selection })?;
     if plan.shard.is_none() && !plan.cells.iter().any(Cell::installs) {
         let cause = "there is nothing to lint; name a chart, manifests or a kustomization";
         return Err(Error::Usage(cause.to_owned()));

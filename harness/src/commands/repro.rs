@@ -56,7 +56,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let Args { mut words, all, from, save, timeout, shard, variant, cluster, mut flags } = args;
-    let selection = Selection { targets: Vec::new(), timeout, shard, variant, cluster };
+    let selection = Selection { timeout, shard, variant, cluster, ..Selection::default() };
     if let Some(report) = from {
         return from_report(
             &report,

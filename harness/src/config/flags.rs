@@ -33,6 +33,9 @@ pub struct Selection {
     pub variant: VariantFlags,
     #[command(flatten)]
     pub cluster: ClusterFlags,
+    /// Whether the cells are only read, so that their clusters need not be able to run them.
+    #[arg(skip)]
+    pub is_static: bool,
 }
 
 const WHAT: &str = "What to test";

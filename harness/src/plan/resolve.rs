@@ -10,7 +10,7 @@ use pvcheck_install::Services;
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::input::{InputError, read_text, shown, suggest};
 use pvcheck_model::record::{CellId, INSTALL, NO_FORBIDDEN};
-use pvcheck_model::variant::{ClassChoice, ExpectedFailure, Package, Variant, VariantFile};
+use pvcheck_model::variant::{ClassChoice, ExpectedFailure, Variant, VariantFile};
 use pvcheck_model::yaml;
 use pvcheck_suites::Script;
 use wildmatch::WildMatch;
@@ -40,7 +40,10 @@ pub(super) fn cells(
         let mut layer = layer_at(point, selection);
         let previous = layer.keys.upgrade_from.as_deref().map(|word| loader.target(word));
         let mut previous = previous.transpose()?.map(|it| as_predecessor(it, &layer.keys));
-        check_fit(&layer, previous.as_ref(), &cluster, &id)?;
+        let is_linted = selection.is_static && has_anything(&layer);
+        if !is_linted {
+            check_fit(&layer, previous.as_ref(), &cluster, &id)?;
+        }
         for Layer { keys, .. } in std::iter::once(&mut layer).chain(&mut previous) {
             name_class(&mut keys.storage_class, "StorageClass")?;
             name_class(&mut keys.snapshot_class, "VolumeSnapshotClass")?;
@@ -48,8 +51,8 @@ pub(super) fn cells(
         let throwaway = cluster.nodes().is_some();
         let cell = Cell {
             id,
-            variant: layer.resolve(throwaway),
-            previous: previous.as_ref().map(|previous| previous.resolve(throwaway)),
+            variant: layer.resolve(throwaway || is_linted),
+            previous: previous.as_ref().map(|previous| previous.resolve(throwaway || is_linted)),
             sidecars: point.sidecars.cloned().unwrap_or_default(),
             scripts: load_scripts(&layer.keys.scenarios)?,
             cluster,
@@ -128,6 +131,14 @@ fn as_predecessor(mut layer: Layer, next: &VariantFile) -> Layer {
     layer
 }
 
+fn has_anything(layer: &Layer) -> bool {
+    let package = layer.package();
+    package.files().next().is_some()
+        || package.kustomize.is_some()
+        || package.chart.is_some()
+        || !layer.keys.prerequisites.is_empty()
+}
+
 /// Refuses a variant that this kind of cluster cannot test.
 fn check_fit(
     layer: &Layer,
@@ -136,12 +147,7 @@ fn check_fit(
     id: &CellId,
 ) -> Result<()> {
     cluster.check().map_err(|error| Error::Usage(format!("{id}: {error}")))?;
-    let Package { manifests, class_files, kustomize, chart, patches, .. } = layer.package();
-    let has_anything = !manifests.is_empty()
-        || !class_files.is_empty()
-        || kustomize.is_some()
-        || chart.is_some()
-        || !layer.keys.prerequisites.is_empty();
+    let (has_anything, patches) = (has_anything(layer), &layer.keys.patches);
     let cause = match cluster.kind() {
         ProviderKind::Existing if has_anything || previous.is_some() || layer.bundled => {
             "pvcheck installs nothing on an existing cluster; give no target, and name an \

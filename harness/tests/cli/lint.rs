@@ -80,3 +80,12 @@ fn nothing_to_check_is_no_pass() {
     let output = Project::new().file("driver.yaml", map).pvcheck(&LINT).exits(2).output;
     assert!(output.contains("no workload, binding or class"), "{output}");
 }
+
+#[test]
+fn the_cluster_need_not_be_one_that_could_be_started() {
+    let lint = |changes, more: &[&str]| project(changes).pvcheck(&[&LINT[..], more].concat());
+    let beta = [("storage.k8s.io/v1\nkind: CSIDriver", "storage.k8s.io/v1beta1\nkind: CSIDriver")];
+    assert!(lint(&beta, &["--kubernetes=1.22"]).exits(1).output.contains("1.22 dropped"));
+    assert!(!lint(&beta, &["--kubernetes=1.21"]).output.contains("dropped"));
+    lint(&[], &["--cluster=existing"]).exits(0);
+}
