@@ -87,5 +87,5 @@ fn the_cluster_need_not_be_one_that_could_be_started() {
     let beta = [("storage.k8s.io/v1\nkind: CSIDriver", "storage.k8s.io/v1beta1\nkind: CSIDriver")];
     assert!(lint(&beta, &["--kubernetes=1.22"]).exits(1).output.contains("1.22 dropped"));
     assert!(!lint(&beta, &["--kubernetes=1.21"]).output.contains("dropped"));
-    lint(&[], &["--cluster=existing"]).exits(0);
+    lint(&[], &["--cluster=existing", "--context=staging"]).exits(0);
 }
