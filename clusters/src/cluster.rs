@@ -3,10 +3,11 @@
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pvcheck_host::Job;
 use pvcheck_images::Images;
-use pvcheck_model::error::Result;
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::evidence::MARKER_PATH;
 use pvcheck_model::image::ImageRef;
 use serde_json::json;
@@ -39,6 +40,24 @@ pub struct ClusterRequest {
     pub preload: Vec<ImageRef>,
     /// Whether the cluster's own provisioner is the variant. Otherwise it is removed.
     pub test_bundled: bool,
+    /// The deadline of each wait, where the user set one.
+    pub timeout: Option<Duration>,
+}
+
+impl ClusterRequest {
+    /// The deadline of a step of the start. A long `--timeout` tells of a slow machine, while a
+    /// short one is about the variant alone.
+    pub fn deadline(&self, usual: Duration) -> Duration {
+        usual.max(self.timeout.unwrap_or_default())
+    }
+}
+
+/// Whether a node's kubelet runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Kubelet {
+    Stopped,
+    Running,
 }
 
 /// A running cluster. Dropping one that was neither destroyed nor kept destroys it.
@@ -58,6 +77,16 @@ pub trait Cluster: Send + Sync {
     /// Fails, with the cause, if a part of the cluster itself has died. It is cheap enough to call
     /// every second.
     fn check_health(&self) -> Result<()>;
+
+    /// Whether a kubelet can be stopped apart from the rest of its node.
+    fn controls_kubelets(&self) -> bool {
+        false
+    }
+
+    /// Stops or starts the kubelet of `node`, and leaves its containers running.
+    fn set_kubelet(&self, node: &str, _state: Kubelet, _job: &Job) -> Result<()> {
+        Err(Error::Environment(format!("pvcheck cannot stop or start the kubelet of {node}")))
+    }
 
     /// Writes the logs of the cluster's own components into `folder`.
     fn export_logs(&self, folder: &Path, job: &Job) -> Result<()>;

@@ -12,7 +12,7 @@ pub mod local;
 mod provider;
 mod spec;
 
-pub use cluster::{Cluster, ClusterRequest, audit_policy};
+pub use cluster::{Cluster, ClusterRequest, Kubelet, audit_policy};
 pub use existing::open as open_existing;
 pub use provider::{ClusterSpec, ProviderKind, Requirements};
 pub use spec::{ContainerSpec, ExistingSpec, LocalSpec, NodeSpec};

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to pvcheck and makes no promise of stability.
 
+pub mod capability;
 mod cell_id;
 pub mod comparison;
 pub mod error;
@@ -16,6 +17,7 @@ pub mod loads;
 pub mod merge;
 pub mod object;
 pub mod output;
+pub mod phase;
 #[cfg(test)]
 mod properties;
 pub mod rbac;

@@ -7,11 +7,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::capability::CapabilityRecord;
 pub use crate::cell_id::CellId;
 use crate::comparison::Comparison;
 use crate::evidence::Permission;
 use crate::finding::{Excerpt, Finding};
 use crate::image::ImageSource;
+use crate::phase::PhaseRecord;
 use crate::reproduction::Verdict;
 pub use crate::status::{Exit, Signal, Status};
 use crate::stop::Stop;
@@ -76,6 +78,9 @@ pub struct CellRecord {
     pub started: Timestamp,
     /// How long it took.
     pub seconds: f64,
+    /// How long each of its phases took, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<PhaseRecord>,
     /// The cases: `install` first and `no-forbidden` last.
     pub cases: Vec<CaseRecord>,
     /// Every finding, in order of first appearance.
@@ -92,6 +97,9 @@ pub struct CellRecord {
     pub notes: Vec<String>,
     /// What each of the variant's accounts was granted and used.
     pub permissions: Vec<AccountPermissions>,
+    /// What the cases showed that the provisioner can and cannot do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<CapabilityRecord>,
     /// What `--fix` found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair: Option<Repair>,

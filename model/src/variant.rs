@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+pub use crate::capability::Capability;
 use crate::expected::Expected;
 use crate::image::Recipe;
 use crate::input::Source;
@@ -278,46 +279,6 @@ pub struct ClassChoice {
     /// Parameters for the class that pvcheck makes when the variant ships none.
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub parameters: BTreeMap<String, String>,
-}
-
-/// Something that only some provisioners can do.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "camelCase")]
-pub enum Capability {
-    /// Pods can mount the volumes. Assumed unless denied.
-    Mount,
-    /// Volumes can be snapshotted and restored.
-    Snapshots,
-    /// A snapshot can be restored into a larger claim.
-    RestoreLarger,
-    /// Volumes can grow.
-    Expansion,
-    /// Volumes can grow while a pod uses them.
-    OnlineExpansion,
-    /// A claim can be another claim's source.
-    Clone,
-    /// Volumes can be raw block devices.
-    Block,
-    /// `ReadWriteMany` claims work.
-    SharedAccess,
-    /// `ReadWriteOncePod` claims work.
-    ReadWriteOncePod,
-    /// A pod's `fsGroup` is applied to the volume.
-    FsGroup,
-    /// Volumes are attached through `VolumeAttachment` objects.
-    Attach,
-    /// A class's `allowedTopologies` is honoured.
-    Topology,
-    /// The provisioner holds a leader lock.
-    LeaderElection,
-}
-
-impl std::fmt::Display for Capability {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// What pvcheck must be told where it cannot read a chart's layout.

@@ -285,6 +285,7 @@ mod tests {
                 images: Arc::new(Images::new(options, &Job::default()).unwrap()),
                 preload: Vec::new(),
                 test_bundled,
+                timeout: None,
             },
         )
     }

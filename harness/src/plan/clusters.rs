@@ -148,7 +148,6 @@ fn check(entry: &ClusterEntry, place: &Position) -> Result<()> {
             ("kubeconfig", entry.kubeconfig.is_some()),
             ("context", entry.context.is_some()),
             ("auditLog", entry.audit_log.is_some()),
-            ("workers", provider == ProviderKind::Local && entry.workers > 0),
             ("config", provider == ProviderKind::Local && entry.config.is_some()),
         ])
     };

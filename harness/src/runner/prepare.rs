@@ -136,6 +136,7 @@ impl Prepared {
             images: self.images.clone(),
             preload: self.releases.images(cell).into_keys().collect(),
             test_bundled: cell.tests_bundled(),
+            timeout: cell.variant.timeout.map(|span| span.0),
         };
         let (spec, recorder, job) = (self.cluster.clone(), recorder.clone(), job.clone());
         let created = blocking(move || {

@@ -71,7 +71,7 @@ fn create(spec: &ContainerSpec, logs: &Path) -> Result<Box<dyn Cluster>, Error> 
     let options = ImageOptions { pull: Pull::Never, built_in, ..ImageOptions::new(tools.clone()) };
     let images = Arc::new(Images::new(options, &Job::default())?);
     let preload = vec!["busybox:1.37".parse().unwrap()];
-    let request = ClusterRequest { images, preload, test_bundled: false };
+    let request = ClusterRequest { images, preload, test_bundled: false, timeout: None };
     let program = Some(env!("CARGO_BIN_EXE_pvcheck").into());
     ClusterSpec::Local(LocalSpec { program, ..spec.try_into()? }).create(
         &request,

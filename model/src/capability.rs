@@ -1,0 +1,71 @@
+//! What only some provisioners can do.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Something that only some provisioners can do.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
+pub enum Capability {
+    /// Pods can mount the volumes. Assumed unless denied.
+    Mount,
+    /// Volumes can be snapshotted and restored.
+    Snapshots,
+    /// A snapshot can be restored into a larger claim.
+    RestoreLarger,
+    /// Volumes can grow.
+    Expansion,
+    /// Volumes can grow while a pod uses them.
+    OnlineExpansion,
+    /// A claim can be another claim's source.
+    Clone,
+    /// Volumes can be raw block devices.
+    Block,
+    /// `ReadWriteMany` claims work.
+    SharedAccess,
+    /// `ReadWriteOncePod` claims work.
+    ReadWriteOncePod,
+    /// A pod's `fsGroup` is applied to the volume.
+    FsGroup,
+    /// Volumes are attached through `VolumeAttachment` objects.
+    Attach,
+    /// A class's `allowedTopologies` is honoured.
+    Topology,
+    /// The provisioner holds a leader lock.
+    LeaderElection,
+}
+
+impl std::fmt::Display for Capability {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a cell showed of one capability.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CapabilityRecord {
+    /// The capability.
+    pub capability: Capability,
+    /// Whether the provisioner has it.
+    pub support: Support,
+    /// Whether config says so already, one way or the other.
+    pub declared: bool,
+    /// What showed it, in one line.
+    pub reason: String,
+}
+
+/// Whether a provisioner has a capability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Support {
+    /// Its cases passed.
+    Works,
+    /// It was declared or accepted, and a case failed.
+    Broken,
+    /// It was refused, or config denies it.
+    Absent,
+    /// Nothing showed either way.
+    Unknown,
+}
