@@ -1,5 +1,7 @@
 //! One variant on one cluster.
 
+use std::time::Duration;
+
 use pvcheck_clusters::ClusterSpec;
 use pvcheck_model::image::Pull;
 use pvcheck_model::record::CellId;
@@ -53,6 +55,12 @@ impl Cell {
     /// Whether the cluster is made for this cell and deleted after it.
     pub fn is_throwaway(&self) -> bool {
         self.cluster.nodes().is_some()
+    }
+
+    /// The deadline of a wait for the cluster itself. A long `--timeout` tells of a slow machine,
+    /// while a short one is about the variant alone.
+    pub fn deadline(&self, usual: Duration) -> Duration {
+        self.variant.timeout.map_or(usual, |span| span.0.max(usual))
     }
 
     /// The Kubernetes version that was asked for.

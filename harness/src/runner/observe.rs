@@ -28,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::plan::Cell;
 
-/// The user's `--timeout` is about the variant, so the cluster has a deadline of its own.
+/// How long a throwaway cluster has for each wait, however short the user's `--timeout` is.
 const CLUSTER_DEADLINE: Duration = Duration::from_secs(180);
 /// How long an existing cluster has to answer the first lists.
 const EXISTING_DEADLINE: Duration = Duration::from_secs(20);
@@ -44,6 +44,8 @@ pub struct Observed {
     /// What the names of the scenarios' namespaces start with.
     pub prefix: String,
     pub kubernetes: String,
+    /// How long a watch that is down has to come back.
+    recovery_deadline: Duration,
     _tasks: JoinSet<()>,
 }
 
@@ -98,17 +100,20 @@ pub async fn start(
         halt: halt.clone(),
     })?;
     let listener = observer.clone();
+    let usual = if cell.is_throwaway() { CLUSTER_DEADLINE } else { EXISTING_DEADLINE };
     let waiter = Waiter {
         watches: Watches::new(client, move |change| listener.observe(change)),
         diagnoser: observer.clone(),
-        timeout: if cell.is_throwaway() { CLUSTER_DEADLINE } else { EXISTING_DEADLINE },
+        timeout: cell.deadline(usual),
         cancel: halt.clone(),
     };
     let mut tasks = JoinSet::new();
     tasks.spawn(watch_health(cluster.clone(), observer.clone()));
     let job = Job::recorded_by(recorder, halt.clone());
     tasks.spawn(supply_images(cluster.clone(), images, observer.clone(), job));
-    let observed = Observed { observer, waiter, prefix, kubernetes, _tasks: tasks };
+    let recovery_deadline = cell.deadline(EXISTING_DEADLINE);
+    let observed =
+        Observed { observer, waiter, prefix, kubernetes, recovery_deadline, _tasks: tasks };
     let cluster = cluster.clone();
     observed.observer.follow_audit(blocking(move || cluster.audit_logs()).await?)?;
     Ok(observed)
@@ -174,7 +179,7 @@ impl Observed {
             let down = |stop| {
                 Error::Environment(format!("the watch on {} is down: {stop}", kind.api.plural))
             };
-            self.waiter.with_timeout(EXISTING_DEADLINE).synced(&kind).await.map_err(down)?;
+            self.waiter.with_timeout(self.recovery_deadline).synced(&kind).await.map_err(down)?;
         }
         Ok(())
     }
