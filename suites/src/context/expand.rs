@@ -81,6 +81,16 @@ impl CaseContext {
     pub async fn grow(&self, claim: &Claim, volume: &PersistentVolume) -> Result<Growth> {
         let growth = Growth::of(volume);
         self.ask_to_grow(claim, growth).await?;
+        self.grown_by_controller(claim, volume, growth).await.map(|()| growth)
+    }
+
+    /// Waits until the controller has done its part for a claim that was asked to grow.
+    pub async fn grown_by_controller(
+        &self,
+        claim: &Claim,
+        volume: &PersistentVolume,
+        growth: Growth,
+    ) -> Result<()> {
         let goal = Goal::new(Stage::Expand, &claim.at, &format!("to grow to {}", growth.to))
             .with(&volume.reference());
         let is_trial = self.subject.made_up.class && !self.subject.demands(Capability::Expansion);
@@ -97,8 +107,7 @@ impl CaseContext {
             }
             _ => has_capacity(now, growth.to),
         };
-        self.resize_waiter().object(goal, &condition).await?;
-        Ok(growth)
+        self.resize_waiter().object(goal, &condition).await.map(drop)
     }
 
     /// Waits until the node's part is done too, and the claim shows its new capacity.

@@ -83,7 +83,8 @@ impl Probe {
         if self.claim.block { "/dev/data".into() } else { format!("/data/{}pvcheck", self.folder) }
     }
 
-    fn then(mut self, step: String) -> Self {
+    /// Adds a line of shell, which may call what `probe.sh` defines.
+    pub fn then(mut self, step: String) -> Self {
         self.steps.push(step);
         self
     }
