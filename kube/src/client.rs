@@ -51,6 +51,7 @@ impl Client {
     pub fn strict(&self) -> Self {
         Self { field_validation: "Strict", ..self.clone() }
     }
+
     /// Connects with the current context of `kubeconfig`.
     pub async fn connect(kubeconfig: &Path) -> pvcheck_model::error::Result<Self> {
         const USING: &str = "use the cluster's kubeconfig";
@@ -271,7 +272,10 @@ impl Client {
     }
 }
 
-async fn with_deadline<T>(action: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+pub(crate) async fn with_deadline<T>(
+    action: &str,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T> {
     let answer = match tokio::time::timeout(DEADLINE, Box::pin(call)).await {
         Ok(answer) => answer.map_err(|error| ApiError::new(action, error)),
         Err(_) => Err(ApiError::unanswered(action, format!("no answer in {DEADLINE:?}"))),

@@ -4,12 +4,14 @@
 
 mod client;
 mod error;
+mod exec;
 mod resource;
 mod wait;
 mod watches;
 
 pub use client::Client;
 pub use error::ApiError;
+pub use exec::Execution;
 pub use resource::Resource;
 pub use wait::{Diagnoser, Goal, Progress, Trigger, Waiter, trigger};
 pub use watches::{Change, Store, Watch, Watches};

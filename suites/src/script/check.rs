@@ -9,10 +9,12 @@ use pvcheck_model::record::{INSTALL, NO_FORBIDDEN};
 use pvcheck_model::variant::Capability;
 use pvcheck_model::yaml;
 
-use super::format::{Awaited, ScriptFile, Step};
+use super::applied::Offspring;
+use super::format::{Awaited, Exec, ScriptFile, Step, WorkloadKind};
 use crate::SCENARIOS;
 
 const CLAIM: &str = "PersistentVolumeClaim";
+const POD: &str = "Pod";
 const SNAPSHOT: &str = "VolumeSnapshot";
 
 /// Checks `file`, reads the manifests that it applies, and adds the needs that its steps imply.
@@ -28,22 +30,41 @@ pub(super) fn prepare(file: &mut ScriptFile, path: &Path) -> Result<(), InputErr
     for (step, number) in file.steps.iter_mut().zip(1..) {
         made.follow(step, path).map_err(|cause| wrong(format!("step {number}: {cause}")))?;
     }
-    let only_creates = |step: &Step| matches!(step, Step::Apply { .. } | Step::Claim { .. });
+    let only_creates =
+        |step: &Step| matches!(step, Step::Apply { .. } | Step::Claim { .. } | Step::Clone { .. });
     if file.steps.iter().all(only_creates) {
         return Err(wrong("no step checks anything; add one such as `bind` or `wait`".into()));
     }
     if file.steps.iter().any(|step| matches!(step, Step::Snapshot { .. })) {
         file.needs.push(Capability::Snapshots);
     }
+    if file.steps.iter().any(|step| matches!(step, Step::Pod { .. } | Step::Exec(_))) {
+        file.needs.push(Capability::Mount);
+    }
+    file.disrupts = made.disrupts;
     Ok(())
 }
 
 /// What the steps so far have made and not deleted.
 #[derive(Default)]
 struct Made {
-    /// By kind and name, with whether a storage step made it.
-    objects: Vec<(String, String, bool)>,
+    objects: Vec<MadeObject>,
     data: BTreeSet<String>,
+    disrupts: bool,
+}
+
+struct MadeObject {
+    kind: String,
+    name: String,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Step,
+    Applied,
+    /// An applied StatefulSet makes it.
+    StatefulSet,
 }
 
 impl Made {
@@ -61,7 +82,7 @@ impl Made {
                 objects.iter().try_for_each(|object| self.add_applied(object))
             }
             Step::Claim { name, .. } => self.add(CLAIM, name),
-            Step::Bind { claim } => self.require(CLAIM, claim),
+            Step::Bind { claim } | Step::Expand { claim, .. } => self.require(CLAIM, claim),
             Step::Write { claim, data } => {
                 self.require(CLAIM, claim)?;
                 let is_new = self.data.insert(data.clone());
@@ -75,12 +96,33 @@ impl Made {
                 self.require(CLAIM, claim).and_then(|()| self.add(SNAPSHOT, name))
             }
             Step::Restore { name, snapshot, .. } => {
+                if self.origin(SNAPSHOT, snapshot) == Some(Origin::Applied) {
+                    return Err(format!(
+                        "{SNAPSHOT} `{snapshot}` comes from `apply`, so apply its claim as well"
+                    ));
+                }
                 self.require(SNAPSHOT, snapshot).and_then(|()| self.add(CLAIM, name))
             }
+            Step::Clone { name, claim, .. } => {
+                self.require(CLAIM, claim).and_then(|()| self.add(CLAIM, name))
+            }
+            Step::Pod { name, claim, .. } => {
+                self.require(CLAIM, claim).and_then(|()| self.add(POD, name))
+            }
+            Step::Exec(exec) => {
+                check_command(exec)?;
+                self.is_own(exec.pod.kind, &exec.pod.name).map(drop)
+            }
+            Step::Restart { kind, name } => {
+                self.disrupts |= !self.is_own(*kind, name)?;
+                Ok(())
+            }
             Step::Delete { kind, name } => {
-                let of_kind = self.objects.iter().filter(|made| made.0 == *kind);
-                known(kind, name, of_kind.map(|made| made.1.as_str()).collect())?;
-                self.objects.retain(|made| (&made.0, &made.1) != (kind, name));
+                self.require(kind, name)?;
+                if kind == POD && self.origin(POD, name) == Some(Origin::StatefulSet) {
+                    return Err(format!("pod `{name}` would come back; use `restart`"));
+                }
+                self.objects.retain(|made| (&made.kind, &made.name) != (kind, name));
                 Ok(())
             }
             Step::Wait(awaited) => check_wait(awaited),
@@ -90,7 +132,7 @@ impl Made {
 
     fn add(&mut self, kind: &str, name: &str) -> Result<(), String> {
         check_name(name)?;
-        self.insert(kind, name, true)
+        self.insert(kind, name, Origin::Step)
     }
 
     fn add_applied(&mut self, object: &Object) -> Result<(), String> {
@@ -99,27 +141,47 @@ impl Made {
             _ if !labels.is_null() && !labels.is_object() => {
                 Err(format!("the labels of {} are not a map", object.reference()))
             }
-            Some(name) => self.insert(object.kind(), name, false),
+            Some(name) => {
+                let Offspring { pods, claims } = Offspring::of(object);
+                let pods = pods.into_iter().map(|name| (POD, name));
+                for (kind, name) in pods.chain(claims.into_iter().map(|name| (CLAIM, name))) {
+                    // A StatefulSet takes over a claim that is there already.
+                    if self.origin(kind, &name).is_none() {
+                        self.insert(kind, &name, Origin::StatefulSet)?;
+                    }
+                }
+                self.insert(object.kind(), name, Origin::Applied)
+            }
             None => Err(format!("a {} has `generateName`, and needs a `name`", object.kind())),
         }
     }
 
-    fn insert(&mut self, kind: &str, name: &str, by_storage_step: bool) -> Result<(), String> {
-        if self.objects.iter().any(|made| made.0 == kind && made.1 == name) {
+    fn insert(&mut self, kind: &str, name: &str, origin: Origin) -> Result<(), String> {
+        // A manifest may hold a StatefulSet's claim after the StatefulSet itself.
+        if self.origin(kind, name).is_some_and(|earlier| earlier != Origin::StatefulSet) {
             return Err(format!("{kind} `{name}` is made twice"));
         }
-        self.objects.push((kind.to_owned(), name.to_owned(), by_storage_step));
+        self.objects.push(MadeObject { kind: kind.to_owned(), name: name.to_owned(), origin });
         Ok(())
     }
 
+    fn origin(&self, kind: &str, name: &str) -> Option<Origin> {
+        let found = self.objects.iter().rfind(|made| made.kind == kind && made.name == name);
+        found.map(|made| made.origin)
+    }
+
     fn require(&self, kind: &str, name: &str) -> Result<(), String> {
-        let of_kind = || self.objects.iter().filter(|made| made.0 == kind);
-        if of_kind().any(|made| made.1 == name && !made.2) {
-            return Err(format!(
-                "{kind} `{name}` comes from `apply`; only `wait` and `delete` take it"
-            ));
+        let of_kind = self.objects.iter().filter(|made| made.kind == kind);
+        known(kind, name, of_kind.map(|made| made.name.as_str()).collect())
+    }
+
+    /// Whether a step made this workload. Any other is looked for in the variant, but not a pod,
+    /// whose name changes from run to run.
+    fn is_own(&self, kind: WorkloadKind, name: &str) -> Result<bool, String> {
+        match kind {
+            WorkloadKind::Pod => self.require(POD, name).map(|()| true),
+            _ => Ok(self.origin(&kind.to_string(), name).is_some()),
         }
-        known(kind, name, of_kind().map(|made| made.1.as_str()).collect())
     }
 }
 
@@ -151,4 +213,14 @@ fn check_wait(awaited: &Awaited) -> Result<(), String> {
         | (None, None, None, true) => Ok(()),
         _ => Err("`wait` takes one of `condition`, `field` with `equals`, and `gone: true`".into()),
     }
+}
+
+fn check_command(exec: &Exec) -> Result<(), String> {
+    if exec.run.is_some() != exec.command.is_empty() {
+        return Err("`exec` takes either `run` or `command`".into());
+    }
+    if exec.contains.as_deref() == Some("") {
+        return Err("every output holds an empty text; give `contains` one, or leave it out".into());
+    }
+    Ok(())
 }

@@ -31,6 +31,9 @@ pub(super) struct ScriptFile {
     pub alone: bool,
     /// What to do, in order.
     pub steps: Vec<Step>,
+    /// Whether a step restarts one of the variant's own workloads.
+    #[serde(skip)]
+    pub disrupts: bool,
 }
 
 /// One step.
@@ -96,6 +99,41 @@ pub(super) enum Step {
         /// The claim's size. The default is the snapshot's.
         size: Option<Size>,
     },
+    /// Creates a claim from another claim, and does not wait for it.
+    Clone {
+        /// The new claim's name.
+        name: String,
+        /// The claim to copy.
+        claim: String,
+        /// The new claim's size. The default is the capacity of its source.
+        size: Option<Size>,
+    },
+    /// Grows a claim, and waits until it shows its new capacity.
+    Expand {
+        /// The claim.
+        claim: String,
+        /// Its new size. The default is twice its capacity.
+        size: Option<Size>,
+    },
+    /// Starts a pod that stays up, with a claim at `/data`, or at `/dev/data` if it is a device.
+    Pod {
+        /// The pod's name.
+        name: String,
+        /// The claim.
+        claim: String,
+        /// Mounts the claim read-only.
+        #[serde(default)]
+        read_only: bool,
+    },
+    /// Runs a command in a pod, and checks how it ends.
+    Exec(Exec),
+    /// Replaces a pod, or the pods of a workload, and waits until their successors are ready.
+    Restart {
+        /// What kind of object `name` is.
+        kind: WorkloadKind,
+        /// The name of something that an earlier step made, or of one of the variant's workloads.
+        name: String,
+    },
     /// Deletes what an earlier step made, and waits until it is reclaimed.
     Delete {
         /// The kind, such as `PersistentVolumeClaim`.
@@ -130,4 +168,59 @@ pub(super) struct Awaited {
     /// Waits until there is no such object.
     #[serde(default)]
     pub gone: bool,
+}
+
+/// A command, given by exactly one of `run` and `command`, and its expected result.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Exec {
+    /// The name of a pod, or `KIND/NAME` for a pod of a Deployment, StatefulSet or DaemonSet.
+    #[schemars(with = "String")]
+    pub pod: Workload,
+    /// The container. The default is the one that kubectl would choose.
+    pub container: Option<String>,
+    /// A script for `sh -ec`.
+    pub run: Option<String>,
+    /// A program and its arguments, for an image with no shell.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// The code that it must exit with.
+    #[serde(default)]
+    pub exit_code: u8,
+    /// What its standard output must be, apart from white space at either end.
+    pub stdout: Option<String>,
+    /// Text that its standard output or its standard error must hold.
+    pub contains: Option<String>,
+}
+
+/// The kinds of object that run pods and keep them up.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, strum::Display, strum::EnumString,
+)]
+#[strum(ascii_case_insensitive)]
+pub(super) enum WorkloadKind {
+    Pod,
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+}
+
+/// A pod or a workload, as a scenario names it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Workload {
+    pub kind: WorkloadKind,
+    pub name: String,
+}
+
+impl TryFrom<String> for Workload {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (kind, name) = text.split_once('/').unwrap_or(("Pod", &text));
+        let kind = kind.parse().map_err(|_| {
+            format!("`{kind}` is not one of Pod, Deployment, StatefulSet and DaemonSet")
+        })?;
+        Ok(Self { kind, name: name.to_owned() })
+    }
 }

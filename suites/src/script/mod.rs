@@ -1,8 +1,13 @@
 //! Users' own scenarios, written in YAML.
 
+mod applied;
 mod check;
+mod claims;
+mod exec;
 mod format;
+mod pods;
 mod run;
+mod wait;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -34,11 +39,12 @@ impl Script {
     }
 
     pub(crate) fn needs(&self) -> Vec<Need> {
-        self.0.needs.iter().copied().map(Need::Has).collect()
+        let capabilities = self.0.needs.iter().copied().map(Need::Has);
+        capabilities.chain(self.0.disrupts.then_some(Need::Disruption)).collect()
     }
 
     pub(crate) fn schedule(&self) -> Schedule {
-        if self.0.alone { Schedule::Alone } else { Schedule::Shared }
+        if self.0.alone || self.0.disrupts { Schedule::Alone } else { Schedule::Shared }
     }
 }
 

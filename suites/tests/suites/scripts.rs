@@ -1,9 +1,12 @@
 use pvcheck_model::finding::{Finding, Kind};
-use pvcheck_model::record::Status::{Failed, Passed};
+use pvcheck_model::record::Status::{Failed, Passed, Skipped};
 use pvcheck_suites::Script;
 use serde_json::json;
 
 use crate::stage::{FakeEvidence, Fixture, SHORT, assert_ended};
+
+const SET: &str = "- apply: {object: {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, \
+    spec: {replicas: 2, volumeClaimTemplates: [metadata: {name: data}]}}}";
 
 pub fn load(text: &str) -> Result<Script, String> {
     let folder = tempfile::tempdir().unwrap();
@@ -41,6 +44,16 @@ fn a_mistake_is_named_with_its_file_and_place() {
             "step 3: no earlier step leaves",
         ),
         ("- claim: {name: a}", "no step checks anything"),
+        ("- claim: {name: a}\n- clone: {name: b, claim: a}", "no step checks anything"),
+        ("- expand: {claim: a}", "no earlier step leaves PersistentVolumeClaim `a`"),
+        ("- restart: {kind: Pod, name: app}", "no earlier step leaves Pod `app`"),
+        ("- restart: {kind: Job, name: app}", "own.yaml:4: unknown value `Job`"),
+        ("- exec: {pod: Job/app, run: ls}", "`Job` is not one of Pod, Deployment"),
+        ("- exec: {pod: deployment/app}", "either `run` or `command`"),
+        ("- exec: {pod: Deployment/app, run: ls, command: [ls]}", "either `run` or `command`"),
+        ("- exec: {pod: Deployment/app, run: ls, contains: ''}", "an empty text"),
+        (&format!("{SET}\n- bind: {{claim: data-db-2}}"), "did you mean `data-db-"),
+        (&format!("{SET}\n- delete: {{kind: Pod, name: db-1}}"), "use `restart`"),
         ("- apply: {}", "either `file` or `object`"),
         ("- apply: {file: gone.yaml}", "step 1: gone.yaml: No such file"),
         ("- apply: {object: {kind: Pod}}", "`apiVersion` is missing"),
@@ -97,5 +110,24 @@ async fn a_finding_that_only_a_wait_brings_out_can_be_expected() {
         let steps = format!("- claim: {{name: a}}\n- expectFinding: {{kind: {kind}}}");
         stage.subject.scripts.push(with_steps(&steps).unwrap());
         assert_ended(&stage.run("own").await, status, text);
+    }
+}
+
+#[tokio::test]
+async fn restarting_the_variants_own_workload_needs_leave() {
+    let mut stage = Fixture::new(FakeEvidence::default());
+    stage.subject.may_disrupt = false;
+    stage.subject.scripts.push(with_steps("- restart: {kind: DaemonSet, name: node}").unwrap());
+    assert_ended(&stage.run("own").await, Skipped, "--allow-disruption");
+}
+
+#[test]
+fn the_examples_of_the_manual_load() {
+    let page = include_str!("../../../docs/own-scenarios.md");
+    let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let examples: Vec<_> = blocks.filter(|block| block.contains("steps:")).collect();
+    assert!(examples.len() > 1);
+    for example in examples {
+        load(example).unwrap();
     }
 }
