@@ -135,7 +135,7 @@ impl Variant {
 }
 
 /// Something to install: a variant, or one of its prerequisites.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[expect(missing_docs, reason = "the keys are described where users write them")]
 pub struct Package {
     pub name: String,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,23 +24,24 @@ use pvcheck_model::sync::lock;
 use super::components::{self, SANDBOX_IMAGE};
 use super::folder::{Folder, is_held};
 use super::layout::{
-    LOGS, MANIFEST, MIRROR_SOCKET, Manifest, PORT, PULL_SOCKET, PULLED, SANDBOX_ARCHIVE,
+    AUDIT_LOG, CONTROL_SOCKET, DONE, LOGS, MANIFEST, MIRROR_SOCKET, Manifest, Node, PORT, Request,
+    SANDBOX_ARCHIVE,
 };
 use super::node::Action;
 use super::pki::Authority;
 use super::privilege::Launcher;
 use super::{in_parallel, poll};
-use crate::Cluster;
-use crate::local::layout::AUDIT_LOG;
+use crate::{Cluster, Kubelet};
 
-const START_DEADLINE: Duration = Duration::from_secs(3 * 60);
-const PULL_DEADLINE: Duration = Duration::from_secs(10 * 60);
+/// A node gives up on a pull before this, so that it is the one to name the cause.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const STOP_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct LocalCluster {
     folder: Folder,
     owner: LockedFolder,
     launcher: Launcher,
+    manifest: Manifest,
     kubeconfig: PathBuf,
     images: Arc<Images>,
     mirror: Mutex<Option<Mirror>>,
@@ -50,13 +52,14 @@ pub struct LocalCluster {
 
 impl LocalCluster {
     /// Makes the cluster's folder. Nothing runs yet.
-    pub fn new(launcher: Launcher, images: Arc<Images>) -> Result<Self> {
+    pub fn new(launcher: Launcher, manifest: Manifest, images: Arc<Images>) -> Result<Self> {
         let (folder, owner) = Folder::create()?;
         Ok(Self {
             kubeconfig: folder.path().join("kubeconfig"),
             folder,
             owner,
             launcher,
+            manifest,
             images,
             mirror: Mutex::default(),
             supplied: Mutex::default(),
@@ -64,20 +67,14 @@ impl LocalCluster {
         })
     }
 
-    /// Starts the node, and supplies `preload` while the control plane comes up.
-    pub fn start(
-        &self,
-        manifest: &Manifest,
-        version: KubernetesRelease,
-        preload: &[ImageRef],
-        job: &Job,
-    ) -> Result<()> {
+    /// Starts the nodes, and supplies `preload` while the control plane comes up.
+    pub fn start(&self, version: KubernetesRelease, preload: &[ImageRef], job: &Job) -> Result<()> {
         let authority = Authority::new()?;
         let admin = authority.client("pvcheck-admin", Some("system:masters"))?;
-        for (name, text) in components::files(&authority, &admin, version)? {
+        for (name, text) in components::files(&authority, &admin, version, &self.manifest)? {
             write(&self.folder.shared(&name), text.as_bytes())?;
         }
-        let manifest = serde_json::to_vec(manifest).cannot("list the node's programs")?;
+        let manifest = serde_json::to_vec(&self.manifest).cannot("list the node's programs")?;
         write(&self.folder.shared(MANIFEST), &manifest)?;
         let mut sandbox = Vec::new();
         self.images.assemble(&sandbox_recipe()?, job)?.write_archive(&mut sandbox)?;
@@ -95,40 +92,52 @@ impl LocalCluster {
             // An image may never run. If it does, the pod's own pull meets the same failure.
             Some(image) => self.supply(image, job).or_else(|_| job.check()),
             None => {
-                let port = poll("the local API server", START_DEADLINE, job, || {
+                let port = poll("the local API server", self.start_deadline(), job, || {
                     self.check_health()?;
                     let port = fs::read_to_string(self.folder.shared(PORT));
                     Ok(port.ok().and_then(|port| port.parse().ok()))
                 })?;
-                write_private(&self.kubeconfig, &authority.kubeconfig(&admin, port))
+                let relay = SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
+                write_private(&self.kubeconfig, &authority.kubeconfig(&admin, relay))
             }
         })?;
         self.check_health()
     }
 
-    /// Has containerd pull `image` from the mirror.
+    /// Longer than a node's own deadline for one step, so that the node names what it waited for.
+    fn start_deadline(&self) -> Duration {
+        self.manifest.deadline.saturating_mul(2)
+    }
+
+    /// Has each node's containerd pull `image` from the mirror.
     fn pull(&self, image: &ImageRef, job: &Job) -> Result<()> {
-        let pulling = format!("load {image} into the node");
-        let mut node = poll("containerd", START_DEADLINE, job, || {
-            self.check_health()?;
-            Ok(self.folder.with_socket(PULL_SOCKET, UnixStream::connect).ok())
-        })?;
         // The kubelet looks an image up by its digest alone, where it has one.
         let tag = image.tag.clone().filter(|_| image.digest.is_none());
-        writeln!(node, "{}", ImageRef { tag, ..image.clone() }).cannot(&pulling)?;
-        node.set_nonblocking(true).cannot(&pulling)?;
+        let request = Request::Pull(ImageRef { tag, ..image.clone() }.to_string());
+        let purpose = format!("load {image} into the node");
+        in_parallel(self.manifest.nodes(), job, |node, job| self.ask(node, &request, &purpose, job))
+            .map(drop)
+    }
+
+    fn ask(&self, node: Node, request: &Request, purpose: &str, job: &Job) -> Result<()> {
+        let mut socket = poll("containerd", self.start_deadline(), job, || {
+            self.check_health()?;
+            Ok(self.folder.with_socket(&node.file(CONTROL_SOCKET), UnixStream::connect).ok())
+        })?;
+        writeln!(socket, "{}", serde_json::to_string(request).cannot(purpose)?).cannot(purpose)?;
+        socket.set_nonblocking(true).cannot(purpose)?;
         let mut answer = Vec::new();
-        poll(&format!("the node to load {image}"), PULL_DEADLINE, job, || {
-            match node.read_to_end(&mut answer) {
+        poll(&format!("the request to {purpose}"), ANSWER_DEADLINE, job, || {
+            match socket.read_to_end(&mut answer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
                 _ => Ok(Some(())),
             }
         })?;
-        if answer == PULLED.as_bytes() {
+        if answer == DONE.as_bytes() {
             return Ok(());
         }
         self.check_health()?;
-        Err(String::from_utf8_lossy(&answer)).cannot(&pulling)
+        Err(String::from_utf8_lossy(&answer)).cannot(purpose)
     }
 }
 
@@ -156,6 +165,17 @@ impl Cluster for LocalCluster {
 
     fn check_health(&self) -> Result<()> {
         self.folder.check_running()
+    }
+
+    fn controls_kubelets(&self) -> bool {
+        true
+    }
+
+    fn set_kubelet(&self, name: &str, state: Kubelet, job: &Job) -> Result<()> {
+        let purpose = format!("stop or start the kubelet of {name}");
+        let node = self.manifest.nodes().find(|node| node.name() == name);
+        let node = node.ok_or("there is no such node").cannot(&purpose)?;
+        self.ask(node, &Request::Kubelet(state), &purpose, job)
     }
 
     fn export_logs(&self, folder: &Path, _job: &Job) -> Result<()> {

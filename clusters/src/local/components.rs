@@ -2,13 +2,15 @@
 //!
 //! The programs run in the shared folder, so a bare file name is a file written here.
 
+use std::net::SocketAddrV4;
+
 use pvcheck_host::tools::KubernetesRelease;
 use pvcheck_model::error::Result;
 use serde_json::{Value, json};
 
 use super::layout::{
-    API_ADDRESS, API_PORT, AUDIT_LOG, CLUSTER_DOMAIN, MIRROR_PORT, NODE_ADDRESS, NODE_NAME,
-    POD_RANGE, PROGRAMS, REGISTRY_HOSTS, SERVICE_RANGE, shared,
+    API_ADDRESS, API_PORT, AUDIT_LOG, CLUSTER_DOMAIN, MIRROR_PORT, Manifest, Node, POD_RANGE,
+    PROGRAMS, REGISTRY_HOSTS, SERVICE_RANGE, shared,
 };
 use super::pki::{self, Authority, Identity};
 use crate::audit_policy;
@@ -17,6 +19,8 @@ pub const SANDBOX_IMAGE: &str = "pvcheck.invalid/sandbox:1";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// etcd wants a socket's name to look like an address, and makes it in its working folder.
 pub const ETCD_SOCKET: &str = "etcd:2379";
+/// Where the nodes reach the API server.
+pub const API_SERVER: SocketAddrV4 = SocketAddrV4::new(Node::FIRST.address(), API_PORT);
 pub const CA: &str = "ca.crt";
 pub const ADMIN_CERTIFICATE: &str = "admin.crt";
 pub const ADMIN_KEY: &str = "admin.key";
@@ -39,7 +43,8 @@ impl Component {
         self.into()
     }
 
-    pub fn arguments(self) -> Vec<String> {
+    pub fn arguments(self, node: Node) -> Vec<String> {
+        let address = node.address();
         let arguments = match self {
             // With no port, not even a pod on the node's network reaches etcd.
             Self::Etcd => format!(
@@ -50,11 +55,11 @@ impl Component {
                 --initial-cluster=default=unix://etcd:2380
                 --heartbeat-interval=20 --election-timeout=100"
             ),
-            Self::Containerd => "--config=containerd.toml".into(),
+            Self::Containerd => format!("--config={}", node.file("containerd.toml")),
             // The audit log's size is in megabytes, and is beyond reach so that it never rotates.
             Self::KubeApiserver => format!(
                 "--etcd-servers=unix://{etcd} --secure-port={API_PORT}
-                --advertise-address={NODE_ADDRESS} --service-cluster-ip-range={SERVICE_RANGE}
+                --advertise-address={address} --service-cluster-ip-range={SERVICE_RANGE}
                 --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file={CA}
                 --anonymous-auth=false --authorization-mode=Node,RBAC
                 --enable-admission-plugins=NodeRestriction --allow-privileged
@@ -77,9 +82,9 @@ impl Component {
                 "--kubeconfig=scheduler.kubeconfig --leader-elect=false --secure-port=0".into()
             }
             Self::Kubelet => format!(
-                "--config={} --kubeconfig={} --node-ip={NODE_ADDRESS}",
+                "--config={} --kubeconfig={} --node-ip={address}",
                 shared("kubelet.json"),
-                shared("kubelet.kubeconfig"),
+                shared(&node.file("kubelet.kubeconfig")),
             ),
             Self::KubeProxy => "--config=proxy.json".into(),
         };
@@ -92,6 +97,7 @@ pub fn files(
     authority: &Authority,
     admin: &Identity,
     version: KubernetesRelease,
+    manifest: &Manifest,
 ) -> Result<Vec<(String, String)>> {
     let mut hosts =
         ["127.0.0.1", "localhost", "kubernetes", "kubernetes.default"].map(String::from).to_vec();
@@ -99,16 +105,14 @@ pub fn files(
         "kubernetes.default.svc".into(),
         format!("kubernetes.default.svc.{CLUSTER_DOMAIN}"),
         API_ADDRESS.to_string(),
-        NODE_ADDRESS.to_string(),
-        NODE_NAME.into(),
     ]);
-    // The API server and the kubelet share an address, and so a certificate.
-    let server = authority.server(NODE_NAME, hosts)?;
+    hosts.extend(manifest.nodes().flat_map(|node| [node.address().to_string(), node.name()]));
+    // The API server and the kubelets share a certificate.
+    let server = authority.server(&Node::FIRST.name(), hosts)?;
     let (token_key, token_public_key) = pki::token_keys()?;
     let kubeconfig = |user: &str, group| -> Result<String> {
-        Ok(authority.kubeconfig(&authority.client(user, group)?, API_PORT))
+        Ok(authority.kubeconfig(&authority.client(user, group)?, API_SERVER))
     };
-    let node_user = format!("system:node:{NODE_NAME}");
     let files = [
         (CA, authority.certificate()),
         (ADMIN_CERTIFICATE, admin.certificate.clone()),
@@ -120,20 +124,26 @@ pub fn files(
         ("controller-manager.kubeconfig", kubeconfig("system:kube-controller-manager", None)?),
         ("scheduler.kubeconfig", kubeconfig("system:kube-scheduler", None)?),
         ("proxy.kubeconfig", kubeconfig("system:kube-proxy", None)?),
-        ("kubelet.kubeconfig", kubeconfig(&node_user, Some("system:nodes"))?),
         ("audit-policy.yaml", audit_policy()),
         // The API server would make the log for root's eyes only.
         (AUDIT_LOG, String::new()),
         ("kubelet.json", kubelet(version).to_string()),
         ("proxy.json", proxy().to_string()),
-        ("containerd.toml", containerd()),
-        ("cni/pods.conflist", pod_network().to_string()),
         (
             &format!("{REGISTRY_HOSTS}/_default/hosts.toml"),
             format!("server = \"http://127.0.0.1:{MIRROR_PORT}\"\n[host]\n"),
         ),
     ];
-    Ok(files.map(|(name, text)| (name.to_owned(), text)).into())
+    let mut files = Vec::from(files.map(|(name, text)| (name.to_owned(), text)));
+    for node in manifest.nodes() {
+        let user = format!("system:node:{}", node.name());
+        files.extend([
+            (node.file("kubelet.kubeconfig"), kubeconfig(&user, Some("system:nodes"))?),
+            (node.file("containerd.toml"), containerd(node)),
+            (node.file("cni/pods.conflist"), pod_network(node).to_string()),
+        ]);
+    }
+    Ok(files)
 }
 
 fn kubelet(version: KubernetesRelease) -> Value {
@@ -150,7 +160,7 @@ fn kubelet(version: KubernetesRelease) -> Value {
         "tlsPrivateKeyFile": shared("server.key"),
         "healthzPort": 0,
         "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
-        "clusterDNS": [NODE_ADDRESS],
+        "clusterDNS": [Node::FIRST.address()],
         "clusterDomain": CLUSTER_DOMAIN,
         "makeIPTablesUtilChains": false,
         "cgroupDriver": "cgroupfs",
@@ -202,7 +212,7 @@ fn proxy() -> Value {
     })
 }
 
-fn containerd() -> String {
+fn containerd(node: Node) -> String {
     format!(
         r#"version = 2
 # Probing for these can load kernel modules.
@@ -221,13 +231,13 @@ disable_hugetlb_controller = true
 cni = {{ bin_dir = "{PROGRAMS}", conf_dir = "{cni}" }}
 registry = {{ config_path = "{hosts}" }}
 "#,
-        cni = shared("cni"),
+        cni = shared(&node.file("cni")),
         hosts = shared(REGISTRY_HOSTS),
     )
 }
 
 /// Pods are routed, not bridged, so that Services work without the module `br_netfilter`.
-fn pod_network() -> Value {
+fn pod_network(node: Node) -> Value {
     json!({
         "cniVersion": "0.4.0",
         "name": "pods",
@@ -236,7 +246,7 @@ fn pod_network() -> Value {
             "ipam": {
                 "type": "host-local",
                 "dataDir": "/run/cni",
-                "subnet": POD_RANGE,
+                "subnet": node.pod_range(),
                 "routes": [{"dst": "0.0.0.0/0"}],
             },
         }],

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use pvcheck_host::locked_folder::{LockedFolder, OWNER_LOCK};
 use pvcheck_model::error::{Context, Error, Result};
 
-use super::layout::{FAILURE, LOGS};
+use super::layout::{FAILURE, LOGS, MANIFEST, Manifest, Node};
 
 const PREFIX: &str = "pvcheck-local-";
 
@@ -57,9 +57,24 @@ impl Folder {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// The node's root file system.
-    pub fn root(&self) -> PathBuf {
-        self.0.join("root")
+    /// Holds all that the nodes write, which belongs to root.
+    pub fn nodes(&self) -> PathBuf {
+        self.0.join("nodes")
+    }
+
+    /// A node's root file system.
+    pub fn root(&self, node: Node) -> PathBuf {
+        self.nodes().join(node.name())
+    }
+
+    /// The storage that every node sees.
+    pub fn common_storage(&self) -> PathBuf {
+        self.nodes().join("common")
+    }
+
+    pub fn manifest(&self) -> Result<Manifest> {
+        const READING: &str = "read the list of the node's programs";
+        serde_json::from_slice(&fs::read(self.shared(MANIFEST)).cannot(READING)?).cannot(READING)
     }
 
     /// A file that the node sees too.

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub const NODE_NAME: &str = "pvcheck";
-/// The node's own address, which is also the pods' gateway and name server.
-pub const NODE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
-pub const POD_RANGE: &str = "10.244.0.0/24";
+use crate::Kubelet;
+
+/// Holds each node's own range of pods.
+pub const POD_RANGE: &str = "10.244.0.0/16";
 pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 /// The address of the Service `kubernetes`.
 pub const API_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
@@ -26,6 +27,9 @@ pub const LIBRARIES: &str = "/pvcheck/lib";
 /// Where the node sees the folder that it shares with pvcheck. The names below are within it.
 pub const SHARED: &str = "/pvcheck/shared";
 
+/// A folder that every node sees, for storage that belongs to no node.
+pub const COMMON_STORAGE: &str = "/var/lib/pvcheck/shared";
+
 pub const LOGS: &str = "logs";
 pub const AUDIT_LOG: &str = "audit.jsonl";
 pub const SANDBOX_ARCHIVE: &str = "sandbox.tar";
@@ -33,9 +37,9 @@ pub const REGISTRY_HOSTS: &str = "hosts";
 pub const MANIFEST: &str = "node.json";
 /// pvcheck serves images here.
 pub const MIRROR_SOCKET: &str = "mirror.sock";
-/// The node takes an image name here, and answers [`PULLED`] or with the cause of its failure.
-pub const PULL_SOCKET: &str = "pull.sock";
-pub const PULLED: &str = "pulled";
+/// Each node takes a [`Request`] here, and answers [`DONE`] or with the cause of its failure.
+pub const CONTROL_SOCKET: &str = "control.sock";
+pub const DONE: &str = "done";
 /// Holds the relay's port, once the API server is ready.
 pub const PORT: &str = "port";
 /// Holds the reason, once the node has stopped by itself.
@@ -46,11 +50,61 @@ pub fn shared(name: &str) -> String {
     format!("{SHARED}/{name}")
 }
 
-/// What the node needs from the machine.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// What the nodes need from the machine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
     /// For each program's name in the node, its path on the machine.
     pub programs: BTreeMap<String, PathBuf>,
     /// The machine's folders of their libraries.
     pub libraries: Vec<PathBuf>,
+    /// How many nodes there are beside the first.
+    pub workers: u8,
+    /// How long each step of the start may take.
+    pub deadline: Duration,
+}
+
+impl Manifest {
+    /// Every node, the first one first.
+    pub fn nodes(&self) -> impl Iterator<Item = Node> + use<> {
+        (0..=self.workers).map(Node)
+    }
+}
+
+/// What pvcheck asks of a running node.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Pull(String),
+    Kubelet(Kubelet),
+}
+
+/// A node, by its number. The first runs the control plane too, and routes between the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node(pub u8);
+
+impl Node {
+    pub const FIRST: Self = Self(0);
+
+    pub fn name(self) -> String {
+        match self.0 {
+            0 => "pvcheck".into(),
+            number => format!("pvcheck-worker-{number}"),
+        }
+    }
+
+    /// The name of this node's own copy of a file that every node has.
+    pub fn file(self, name: &str) -> String {
+        match self.0 {
+            0 => name.into(),
+            number => format!("worker-{number}-{name}"),
+        }
+    }
+
+    /// The node's address, which is also its pods' gateway.
+    pub const fn address(self) -> Ipv4Addr {
+        Ipv4Addr::new(10, 244, self.0, 1)
+    }
+
+    pub fn pod_range(self) -> String {
+        format!("10.244.{}.0/24", self.0)
+    }
 }

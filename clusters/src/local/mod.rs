@@ -1,5 +1,4 @@
-//! The `local` provider: a real one-node cluster in namespaces of its own, with no container
-//! engine.
+//! The `local` provider: a real cluster in namespaces of its own, with no container engine.
 //!
 //! Only [`node`] runs as root. The two sides talk through the files of a temporary folder.
 
@@ -26,6 +25,11 @@ use pvcheck_model::error::{Error, Result};
 use crate::spec::needs_containers;
 use crate::{Cluster, ClusterRequest, LocalSpec, Requirements};
 
+/// How long each step of the start may take, unless `--timeout` is longer.
+const START_DEADLINE: Duration = Duration::from_secs(2 * 60);
+/// Each node holds its own copy of every image in memory.
+const MOST_WORKERS: u8 = 9;
+
 /// The tools that a node is made of.
 fn node_tools(release: KubernetesRelease) -> [Tool; 7] {
     use Tool::{Busybox, CniPlugins, Containerd, Etcd, Iptables, Kubernetes, Runc};
@@ -51,20 +55,27 @@ pub(crate) fn create(
     logs: &Path,
     job: &Job,
 ) -> Result<Box<dyn Cluster>> {
-    if spec.nodes.workers > 0 {
-        return Err(needs_containers("`workers`"));
-    } else if request.test_bundled {
+    if request.test_bundled {
         return Err(needs_containers("bundled provisioner"));
     }
+    let workers = u8::try_from(spec.nodes.workers).ok().filter(|it| *it <= MOST_WORKERS);
+    let workers = workers.ok_or_else(|| {
+        Error::Usage(format!("the local cluster has at most {MOST_WORKERS} `workers`"))
+    })?;
     let (release, tools) = (spec.release()?, request.images.tools());
     // A version that cannot be had is the user's to mend, whatever the machine lacks.
     tools.status(Tool::Kubernetes(release), job)?;
     let launcher = Launcher::new(spec.program.as_deref(), tools)?;
     launcher.authorise(job)?;
-    let manifest = fetch_programs(tools, release, job)?;
-    job.step(format!("starting a local node with Kubernetes {release}"));
-    let cluster = LocalCluster::new(launcher, request.images.clone())?;
-    if let Err(error) = cluster.start(&manifest, release, &request.preload, job) {
+    let deadline = request.deadline(START_DEADLINE);
+    let manifest = Manifest { workers, deadline, ..fetch_programs(tools, release, job)? };
+    let nodes = match workers {
+        0 => "a local node".to_owned(),
+        _ => format!("{} local nodes", workers + 1),
+    };
+    job.step(format!("starting {nodes} with Kubernetes {release}"));
+    let cluster = LocalCluster::new(launcher, manifest, request.images.clone())?;
+    if let Err(error) = cluster.start(release, &request.preload, job) {
         // The first failure is the one to report.
         let _ = cluster.export_logs(logs, job);
         return Err(error);

@@ -1,5 +1,7 @@
 //! One run's certificates. The authority's key is never written down.
 
+use std::net::SocketAddrV4;
+
 use base64::Engine;
 use pvcheck_model::error::{Context, Result};
 use rcgen::{
@@ -60,7 +62,7 @@ impl Authority {
     }
 
     /// A kubeconfig that needs no other file.
-    pub fn kubeconfig(&self, user: &Identity, port: u16) -> String {
+    pub fn kubeconfig(&self, user: &Identity, server: SocketAddrV4) -> String {
         let encode = |pem: &str| base64::engine::general_purpose::STANDARD.encode(pem);
         pvcheck_model::yaml::to_string(&json!({
             "apiVersion": "v1",
@@ -68,7 +70,7 @@ impl Authority {
             "current-context": "pvcheck",
             "contexts": [{"name": "pvcheck", "context": {"cluster": "pvcheck", "user": "pvcheck"}}],
             "clusters": [{"name": "pvcheck", "cluster": {
-                "server": format!("https://127.0.0.1:{port}"),
+                "server": format!("https://{server}"),
                 "certificate-authority-data": encode(&self.certificate()),
             }}],
             "users": [{"name": "pvcheck", "user": {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use pvcheck_clusters::{Cluster, ClusterRequest, ClusterSpec, ContainerSpec, LocalSpec, NodeSpec};
+use pvcheck_clusters::{
+    Cluster, ClusterRequest, ClusterSpec, ContainerSpec, Kubelet, LocalSpec, NodeSpec,
+};
 use pvcheck_host::Job;
 use pvcheck_host::cache::Cache;
 use pvcheck_host::command::Command;
@@ -31,8 +33,11 @@ apiVersion: v1
 kind: Pod
 metadata: {name: web, labels: {app: web}}
 spec:
+  nodeName: LAST_NODE
+  volumes: [{name: node, hostPath: {path: /}}]
   containers:
     - name: web
+      volumeMounts: [{name: node, mountPath: /node}]
       image: busybox:1.37
       imagePullPolicy: Never
       command: [sh, -c, 'echo served > /tmp/index.html; httpd -f -h /tmp']
@@ -41,12 +46,14 @@ apiVersion: v1
 kind: Pod
 metadata: {name: client}
 spec:
+  nodeName: pvcheck
   containers: [{name: client, image: busybox, imagePullPolicy: Always, command: [sleep, '600']}]
 ---
 apiVersion: v1
 kind: Pod
 metadata: {name: agent}
 spec:
+  nodeName: pvcheck
   hostNetwork: true
   hostPID: true
   dnsPolicy: ClusterFirstWithHostNet
@@ -86,9 +93,9 @@ fn nodes(version: &str, workers: u32) -> ContainerSpec {
 }
 
 impl Node {
-    fn with_pods(version: &str) -> Self {
+    fn with_pods(version: &str, workers: u32) -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        let spec = nodes(version, 0);
+        let spec = nodes(version, workers);
         let cluster = create(&spec, scratch.path()).unwrap();
         let tools = Tools::new(Cache::for_user().unwrap());
         let server = tools.get(
@@ -98,7 +105,10 @@ impl Node {
         let node = Self { cluster, kubectl: server.unwrap().with_file_name("kubectl"), scratch };
         assert!(node.kubectl("get --raw /version").unwrap().contains(&format!("\"v{version}.")));
         eventually("the default account", || node.kubectl("get serviceaccount default").is_ok());
-        node.command("create --filename=-").stdin(PODS).run(&Job::default()).unwrap();
+        let last =
+            if workers == 0 { "pvcheck".into() } else { format!("pvcheck-worker-{workers}") };
+        let pods = PODS.replace("LAST_NODE", &last);
+        node.command("create --filename=-").stdin(pods).run(&Job::default()).unwrap();
         node.kubectl("wait --for=condition=Ready pod --all --timeout=100s").unwrap();
         node
     }
@@ -207,6 +217,26 @@ fn keeps_host_paths_to_itself(node: &Node) {
     }
 }
 
+fn shares_one_folder_between_nodes(node: &Node) {
+    node.shell("agent", "touch /node/var/lib/pvcheck/shared/mark /node/var/lib/pvcheck/own")
+        .unwrap();
+    assert_eq!(
+        node.shell("web", "cd /node/var/lib/pvcheck; ls . shared").unwrap(),
+        ".:\nshared\n\nshared:\nmark\n"
+    );
+}
+
+fn restarts_a_kubelet_under_its_pods(node: &Node) {
+    let set = |name, state| node.cluster.set_kubelet(name, state, &Job::default());
+    set("pvcheck-worker-1", Kubelet::Stopped).unwrap();
+    node.shell("web", "true").unwrap_err();
+    assert_eq!(node.shell("client", "wget -qO- http://handle").unwrap(), "served\n");
+    set("pvcheck-worker-1", Kubelet::Running).unwrap();
+    eventually("the kubelet to answer", || node.shell("web", "true").is_ok());
+    node.cluster.check_health().unwrap();
+    assert!(set("absent", Kubelet::Stopped).unwrap_err().to_string().contains("no such node"));
+}
+
 /// Stacks two loop devices, as the kubelet does for a block volume, and returns their sizes' files.
 fn attach_loop_devices(node: &Node) -> Vec<(String, String)> {
     let script = "truncate -s 1234k /node/opt/disk; losetup -f /node/opt/disk
@@ -237,14 +267,16 @@ fn reports_a_dying_api_server(node: &Node) {
 #[test]
 fn the_newest_and_the_oldest_node_run_side_by_side_and_apart() {
     let (newest, oldest) = std::thread::scope(|scope| {
-        let oldest = scope.spawn(|| Node::with_pods("1.29"));
-        (Node::with_pods("1.34"), oldest.join().unwrap())
+        let oldest = scope.spawn(|| Node::with_pods("1.29", 0));
+        (Node::with_pods("1.34", 1), oldest.join().unwrap())
     });
     takes_only_its_own_credentials(&newest, &oldest);
     serves_services_by_address_and_by_name(&newest);
     serves_services_by_address_and_by_name(&oldest);
     has_no_route_out_and_no_port_for_etcd(&newest);
     keeps_host_paths_to_itself(&newest);
+    shares_one_folder_between_nodes(&newest);
+    restarts_a_kubelet_under_its_pods(&newest);
     let loops = attach_loop_devices(&oldest);
     assert_eq!(loops.len(), 2);
 
@@ -262,7 +294,7 @@ fn a_setting_that_a_node_cannot_honour_is_refused() {
     let logs = tempfile::tempdir().unwrap();
     let plain = ContainerSpec::default;
     for (spec, cause) in [
-        (nodes("1.34", 1), "`workers`"),
+        (nodes("1.34", 10), "at most 9 `workers`"),
         (ContainerSpec { image: Some("node:1".into()), ..plain() }, "`nodeImage`"),
         (ContainerSpec { config: Some("kind.yaml".into()), ..plain() }, "`config`"),
         (nodes("1.28", 0), "1.29.4, 1.30.3"),

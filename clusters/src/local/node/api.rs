@@ -5,8 +5,8 @@ use std::time::Duration;
 use pvcheck_model::error::{Context, Result};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-use crate::local::components::{ADMIN_CERTIFICATE, ADMIN_KEY, CA};
-use crate::local::layout::{API_PORT, shared};
+use crate::local::components::{ADMIN_CERTIFICATE, ADMIN_KEY, API_SERVER, CA};
+use crate::local::layout::shared;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -27,7 +27,7 @@ impl Api {
 
     /// The body at `path`, or nothing if there is no such object.
     pub fn get(&self, path: &str) -> Result<Option<String>> {
-        let response = self.0.get(format!("https://127.0.0.1:{API_PORT}{path}")).call();
+        let response = self.0.get(format!("https://{API_SERVER}{path}")).call();
         match response.and_then(|mut response| response.body_mut().read_to_string()) {
             Err(ureq::Error::StatusCode(404)) => Ok(None),
             body => body.map(Some).cannot(format_args!("get {path}")),

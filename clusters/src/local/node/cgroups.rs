@@ -1,4 +1,4 @@
-//! The node's own cgroups. Those of its containers lie below them, and go with them.
+//! The cluster's own cgroups. Those of its nodes and their containers lie below, and go with them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,9 @@ use pvcheck_model::error::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::systemd;
 use crate::local::folder::Folder;
+use crate::local::layout::Node;
 use crate::local::poll;
 
 pub const MOUNT_POINT: &str = "/sys/fs/cgroup";
@@ -25,13 +27,44 @@ pub struct Cgroup {
     pub hierarchy: Option<String>,
 }
 
-/// Where cgroups called `name` would go on this machine.
-pub fn locate(name: &str) -> Result<Vec<Cgroup>> {
-    let read = |path| fs::read_to_string(path).cannot(format_args!("read {path}"));
+impl Cgroup {
+    /// The part of a cluster's cgroup that `node` takes for its root.
+    pub fn of(&self, node: Node) -> Self {
+        Self { path: self.path.join(node.name()), hierarchy: self.hierarchy.clone() }
+    }
+}
+
+pub fn is_version_2() -> bool {
+    Path::new(MOUNT_POINT).join("cgroup.controllers").exists()
+}
+
+/// Fails if a cluster could not get its cgroups.
+pub fn check() -> Result<()> {
+    if is_version_2() {
+        let offered = read(&format!("{MOUNT_POINT}/cgroup.controllers"))?;
+        if let Some(missing) = first_missing(&offered) {
+            return Err(Error::Environment(format!(
+                "pods need the cgroup controller `{missing}`, and {MOUNT_POINT} does not offer \
+                 it; check the kernel's command line, or the settings of this container"
+            )));
+        }
+    }
+    if systemd::owns_cgroups() { Ok(()) } else { locate("pvcheck").map(drop) }
+}
+
+fn read(path: &str) -> Result<String> {
+    fs::read_to_string(path).cannot(format_args!("read {path}"))
+}
+
+fn first_missing(controllers: &str) -> Option<&'static str> {
+    NEEDED.into_iter().find(|needed| !controllers.split_whitespace().any(|it| it == *needed))
+}
+
+/// Chooses cgroups called `name`, as near to the caller's as can be so that its limits still apply.
+fn locate(name: &str) -> Result<Vec<Cgroup>> {
     let (membership, mounts) = (read("/proc/self/cgroup")?, read("/proc/self/mountinfo")?);
-    let root = Path::new(MOUNT_POINT);
-    if root.join("cgroup.controllers").exists() {
-        return Ok(vec![locate_v2(root, &membership, name)?]);
+    if is_version_2() {
+        return Ok(vec![locate_v2(Path::new(MOUNT_POINT), &membership, name)?]);
     }
     Some(locate_v1(&mounts, &membership, name))
         .filter(|cgroups| !cgroups.is_empty())
@@ -60,26 +93,39 @@ fn locate_v1(mounts: &str, membership: &str, name: &str) -> Vec<Cgroup> {
 /// A cgroup that holds processes cannot hand controllers down, so the node's goes below the nearest
 /// one that does so already. No setting of the machine's has to change.
 fn locate_v2(root: &Path, membership: &str, name: &str) -> Result<Cgroup> {
-    let own = membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let own = root.join(if own.starts_with("..") { "" } else { own });
+    let own = own_v2(root, membership);
     let hands_down = |cgroup: &&Path| {
         let enabled = fs::read_to_string(cgroup.join("cgroup.subtree_control")).unwrap_or_default();
-        NEEDED.iter().all(|needed| enabled.split_whitespace().any(|enabled| enabled == *needed))
+        first_missing(&enabled).is_none()
     };
     let parent = own.ancestors().take_while(|cgroup| cgroup.starts_with(root)).find(hands_down);
     let parent = parent.ok_or_else(|| {
+        // Only a container's root has a type, and it has to be emptied of processes first.
+        let emptying = match root.join("cgroup.type").exists() {
+            true => "mkdir init && xargs -rn1 < cgroup.procs > init/cgroup.procs; ",
+            false => "",
+        };
         Error::Environment(format!(
-            "no cgroup hands down the controllers that pods need; as root, run \
-             `echo +{} > {MOUNT_POINT}/cgroup.subtree_control`",
+            "no cgroup hands down the controllers that pods need, and there is no systemd to \
+             ask; as root, run `cd {MOUNT_POINT} && {emptying}echo +{} > cgroup.subtree_control`",
             NEEDED.join(" +")
         ))
     })?;
     Ok(Cgroup { path: parent.join(name), hierarchy: None })
 }
 
-/// Chooses the node's cgroups, and lists them in its folder.
+fn own_v2(root: &Path, membership: &str) -> PathBuf {
+    let own = membership.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    root.join(if own.starts_with("..") { "" } else { own })
+}
+
+/// Chooses the cluster's cgroups, and lists them in its folder.
 pub fn plan(folder: &Folder) -> Result<Vec<Cgroup>> {
     const LISTING: &str = "list the node's cgroups";
+    if systemd::owns_cgroups() {
+        // The supervisor was started in a scope of its own.
+        step_down(&own_v2(Path::new(MOUNT_POINT), &read("/proc/self/cgroup")?))?;
+    }
     let cgroups = locate(&folder.name())?;
     let list = serde_json::to_vec(&cgroups).cannot(LISTING)?;
     pvcheck_model::output::write_atomically(&folder.cgroup_list(), &list).cannot(LISTING)?;
@@ -117,11 +163,17 @@ pub fn join(cgroup: &Path) -> Result<()> {
         .cannot(format_args!("join the cgroup {}", cgroup.display()))
 }
 
-/// Steps down from a version 2 cgroup, which can then hand its controllers to the containers.
+/// Leaves a version 2 cgroup for a child, so that it can hand its controllers down.
+pub fn step_down(cgroup: &Path) -> Result<()> {
+    let leaf = cgroup.join("system");
+    fs::create_dir(&leaf).cannot(format_args!("make the cgroup {}", leaf.display()))?;
+    join(&leaf)?;
+    hand_down(cgroup)
+}
+
+/// Gives every controller of a version 2 cgroup, which must hold no process, to its children.
 pub fn hand_down(cgroup: &Path) -> Result<()> {
     let handing = format!("enable the controllers of {}", cgroup.display());
-    fs::create_dir(cgroup.join("system")).cannot(&handing)?;
-    join(&cgroup.join("system"))?;
     let controllers = fs::read_to_string(cgroup.join("cgroup.controllers")).cannot(&handing)?;
     let all: Vec<_> = controllers.split_whitespace().map(|name| format!("+{name}")).collect();
     fs::write(cgroup.join("cgroup.subtree_control"), all.join(" ")).cannot(&handing)

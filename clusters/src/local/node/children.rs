@@ -14,15 +14,17 @@ use nix::unistd::Pid;
 use pvcheck_model::error::{Context, Error, Result};
 
 use crate::local::components::Component;
-use crate::local::layout::{LIBRARIES, LOGS, PROGRAMS, SHARED};
+use crate::local::layout::{LIBRARIES, LOGS, Node, PROGRAMS, SHARED};
 
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const GRACE: Duration = Duration::from_secs(10);
 const QUOTED_BYTES: u64 = 2 << 10;
 
 /// Called with how a program ended, or with nothing if it succeeded.
 type OnExit = Box<dyn FnOnce(Option<String>) + Send>;
 
 pub struct Children {
+    node: Node,
     environment: Vec<(&'static str, String)>,
     running: Mutex<HashMap<Pid, OnExit>>,
     spawned: Condvar,
@@ -30,7 +32,7 @@ pub struct Children {
 
 impl Children {
     /// `libraries` is how many folders of them the node has.
-    pub fn new(libraries: usize) -> Arc<Self> {
+    pub fn new(node: Node, libraries: usize) -> Arc<Self> {
         let folders: Vec<_> = (0..libraries).map(|index| format!("{LIBRARIES}/{index}")).collect();
         let mut environment = vec![
             ("PATH", format!("{PROGRAMS}:{SYSTEM_PATH}")),
@@ -45,27 +47,46 @@ impl Children {
             // etcd 3.4 refuses to start there without it.
             environment.push(("ETCD_UNSUPPORTED_ARCH", "arm64".into()));
         }
-        let children =
-            Arc::new(Self { environment, running: Mutex::default(), spawned: Condvar::new() });
+        let children = Arc::new(Self {
+            node,
+            environment,
+            running: Mutex::default(),
+            spawned: Condvar::new(),
+        });
         let reaper = children.clone();
         std::thread::spawn(move || reaper.reap());
         children
     }
 
-    /// Starts `component`, and calls `on_death` with the cause if it ever ends.
+    /// Starts `component`, and calls `on_death` with the cause if it ends without a [`Self::stop`].
     pub fn keep_running(
         &self,
         component: Component,
         on_death: impl FnOnce(Error) + Send + 'static,
-    ) -> Result<()> {
+    ) -> Result<Pid> {
         let program = component.program();
-        let path = PathBuf::from(format!("{SHARED}/{LOGS}/{program}.log"));
-        let log = File::create(&path).cannot(format_args!("make the log of {program}"))?;
+        let path = PathBuf::from(format!("{SHARED}/{LOGS}/{}.log", self.node.file(program)));
+        let log = File::options().create(true).append(true).open(&path);
+        let log = log.cannot(format_args!("make the log of {program}"))?;
         let on_exit = move |ending: Option<String>| {
             let ending = ending.unwrap_or_else(|| "exited".into());
             on_death(Error::Environment(format!("{program} {ending}:\n{}", last_lines(&path))));
         };
-        self.spawn(program, &component.arguments(), log, Box::new(on_exit)).map(drop)
+        self.spawn(program, &component.arguments(self.node), log, Box::new(on_exit))
+    }
+
+    /// Ends `child` as a service manager would, and waits for it.
+    pub fn stop(&self, child: Pid) {
+        let (sender, ended) = mpsc::channel();
+        match self.running.lock().unwrap_or_else(PoisonError::into_inner).get_mut(&child) {
+            Some(on_exit) => *on_exit = Box::new(move |ending| drop(sender.send(ending))),
+            None => return,
+        }
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            if kill(child, signal).is_err() || ended.recv_timeout(GRACE).is_ok() {
+                return;
+            }
+        }
     }
 
     /// Runs `program` to its end.
@@ -98,6 +119,7 @@ impl Children {
             .current_dir(SHARED)
             .env_clear()
             .envs(self.environment.iter().cloned())
+            .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(errors)
             .spawn()

@@ -1,13 +1,10 @@
-//! Process 1 of the node: isolates itself, starts the components in order, and ends when one does.
+//! Process 1 of a node: isolates itself, starts the components in order, and ends when one does.
 
-use std::fs;
-use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -18,27 +15,26 @@ use pvcheck_model::output::write_atomically;
 
 use super::api::Api;
 use super::children::Children;
-use super::{cgroups, dns, relay, root, supervisor};
-use crate::local::components::{CONTAINERD_SOCKET, Component, ETCD_SOCKET};
+use super::control::Control;
+use super::{cgroups, dns, fail, network, relay, root, supervisor};
+use crate::Kubelet;
+use crate::local::components::{API_SERVER, CONTAINERD_SOCKET, Component, ETCD_SOCKET};
 use crate::local::folder::Folder;
 use crate::local::layout::{
-    API_ADDRESS, API_PORT, FAILURE, MANIFEST, MIRROR_PORT, MIRROR_SOCKET, Manifest, NODE_ADDRESS,
-    NODE_NAME, PORT, PULL_SOCKET, PULLED, REGISTRY_HOSTS, SANDBOX_ARCHIVE, SERVICE_RANGE, shared,
+    MIRROR_PORT, MIRROR_SOCKET, Manifest, Node, PORT, SANDBOX_ARCHIVE, shared,
 };
 use crate::local::poll;
 
+/// The supervisor makes the other two, for processes and for the network.
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWNS
-    .union(CloneFlags::CLONE_NEWNET)
     .union(CloneFlags::CLONE_NEWUTS)
     .union(CloneFlags::CLONE_NEWIPC)
     .union(CloneFlags::CLONE_NEWCGROUP);
-const STEP_DEADLINE: Duration = Duration::from_secs(2 * 60);
-const PULL_DEADLINE: Duration = Duration::from_secs(9 * 60);
 
 /// Fails if this process could not make a node. It leaves nothing behind.
 pub fn check() -> Result<()> {
-    cgroups::locate("pvcheck")?;
-    unshare(NAMESPACES).map_err(|error| {
+    cgroups::check()?;
+    unshare(NAMESPACES | CloneFlags::CLONE_NEWNET).map_err(|error| {
         Error::Environment(format!(
             "cannot make namespaces for the local node ({error}): root needs CAP_SYS_ADMIN, \
              which a container has only when it is privileged"
@@ -47,10 +43,11 @@ pub fn check() -> Result<()> {
 }
 
 /// Returns only on failure.
-pub fn run(folder: &Folder) -> Result<()> {
-    let (children, entrance) =
-        isolate(folder).inspect_err(|error| supervisor::report(folder, &error.to_string()))?;
-    if let Err(error) = boot(&children, entrance) {
+pub fn run(folder: &Folder, node: Node) -> Result<()> {
+    let manifest = isolate(folder, node)
+        .inspect_err(|error| supervisor::report(folder, &error.to_string()))?;
+    let children = Children::new(node, manifest.libraries.len());
+    if let Err(error) = (Init { node, manifest, children }).boot() {
         fail(error);
     }
     loop {
@@ -58,113 +55,96 @@ pub fn run(folder: &Folder) -> Result<()> {
     }
 }
 
-/// Records the cause and ends the node.
-fn fail(error: Error) {
-    // The supervisor reports the exit if this cannot be written.
-    let _ = write_atomically(Path::new(&shared(FAILURE)), error.to_string().as_bytes());
-    std::process::exit(1);
-}
-
-/// Leaves the machine's namespaces, taking along a listener on its loopback.
-fn isolate(folder: &Folder) -> Result<(Arc<Children>, TcpListener)> {
+fn isolate(folder: &Folder, node: Node) -> Result<Manifest> {
     const ISOLATING: &str = "isolate the node";
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).cannot(ISOLATING)?;
     // The supervisor's mask would otherwise pass to every container.
     SigSet::empty().thread_set_mask().cannot(ISOLATING)?;
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).cannot(ISOLATING)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files.min(1 << 20), most_files).cannot(ISOLATING)?;
-    let manifest = fs::read(folder.shared(MANIFEST)).cannot(ISOLATING)?;
-    let manifest: Manifest = serde_json::from_slice(&manifest).cannot(ISOLATING)?;
-    let entrance = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).cannot("listen on 127.0.0.1")?;
+    let manifest = folder.manifest()?;
 
-    let cgroups = cgroups::planned(folder)?;
+    let cgroups: Vec<_> = cgroups::planned(folder)?.iter().map(|it| it.of(node)).collect();
+    cgroups::create(&cgroups)?;
     cgroups.iter().try_for_each(|cgroup| cgroups::join(&cgroup.path))?;
     unshare(NAMESPACES).cannot("make the node's namespaces")?;
     for cgroup in cgroups.iter().filter(|cgroup| cgroup.hierarchy.is_none()) {
-        cgroups::hand_down(&cgroup.path)?;
+        cgroups::step_down(&cgroup.path)?;
     }
-    nix::unistd::sethostname(NODE_NAME).cannot(ISOLATING)?;
-    root::enter(folder, &manifest, &cgroups)?;
-    Ok((Children::new(manifest.libraries.len()), entrance))
+    nix::unistd::sethostname(node.name()).cannot(ISOLATING)?;
+    root::enter(folder, node, &manifest, &cgroups)?;
+    Ok(manifest)
 }
 
-fn boot(children: &Arc<Children>, entrance: TcpListener) -> Result<()> {
-    let start = |component| children.keep_running(component, fail);
-    network(children)?;
-    start(Component::Etcd)?;
-    start(Component::Containerd)?;
-    // A client that comes too early backs off for a second or more.
-    await_socket("etcd", &shared(ETCD_SOCKET))?;
-    start(Component::KubeApiserver)?;
-    await_socket("containerd", CONTAINERD_SOCKET)?;
-    serve_images(children)?;
+struct Init {
+    node: Node,
+    manifest: Manifest,
+    children: Arc<Children>,
+}
 
-    let api = Api::new()?;
-    poll("kube-apiserver", STEP_DEADLINE, &Job::default(), || {
-        Ok(api.get("/readyz").ok().flatten())
-    })?;
-    [
-        Component::Kubelet,
-        Component::KubeControllerManager,
-        Component::KubeScheduler,
-        Component::KubeProxy,
-    ]
-    .into_iter()
-    .try_for_each(start)?;
-    let names = UdpSocket::bind((NODE_ADDRESS, 53)).cannot("serve the cluster's names")?;
-    std::thread::spawn(move || dns::serve(&names, &|path| api.get(path)));
+impl Init {
+    fn boot(&self) -> Result<()> {
+        let is_first = self.node == Node::FIRST;
+        network::configure(self.node, &self.manifest, &self.children)?;
+        self.start(Component::Containerd)?;
+        if is_first {
+            self.start(Component::Etcd)?;
+            // A client that comes too early backs off for a second or more.
+            self.wait("etcd", || UnixStream::connect(shared(ETCD_SOCKET)).ok())?;
+            self.start(Component::KubeApiserver)?;
+        }
+        self.wait("containerd", || UnixStream::connect(CONTAINERD_SOCKET).ok())?;
+        self.serve_images()?;
+        let control = Control::serve(self.node, self.children.clone())?;
 
-    let port = entrance.local_addr().cannot("find the relay's port")?.port();
+        let api = Api::new()?;
+        self.wait("kube-apiserver", || api.get("/readyz").ok().flatten())?;
+        control.set_kubelet(Kubelet::Running)?;
+        self.start(Component::KubeProxy)?;
+        if is_first { self.finish_control_plane(api) } else { Ok(()) }
+    }
+
+    fn finish_control_plane(&self, api: Api) -> Result<()> {
+        self.start(Component::KubeControllerManager)?;
+        self.start(Component::KubeScheduler)?;
+        // A wait for every node to be ready sees only those that have joined.
+        for name in self.manifest.nodes().filter(|_| self.manifest.workers > 0).map(Node::name) {
+            let path = format!("/api/v1/nodes/{name}");
+            self.wait(&format!("{name} to join"), || api.get(&path).ok().flatten())?;
+        }
+        let names = UdpSocket::bind((self.node.address(), 53));
+        let names = names.cannot("serve the cluster's names")?;
+        std::thread::spawn(move || dns::serve(&names, &|path| api.get(path)));
+        serve_api()
+    }
+
+    /// Connects containerd to pvcheck's mirror, and loads the sandbox.
+    fn serve_images(&self) -> Result<()> {
+        let mirror = TcpListener::bind((Ipv4Addr::LOCALHOST, MIRROR_PORT));
+        let mirror = mirror.cannot("serve the node's images")?;
+        relay::relay::<UnixStream>(mirror, || UnixStream::connect(shared(MIRROR_SOCKET)));
+        let arguments = ["--namespace=k8s.io", "images", "import", &shared(SANDBOX_ARCHIVE)];
+        self.children.run("ctr", &arguments, self.manifest.deadline)
+    }
+
+    fn start(&self, component: Component) -> Result<()> {
+        self.children.keep_running(component, fail).map(drop)
+    }
+
+    fn wait<T>(&self, awaited: &str, probe: impl Fn() -> Option<T>) -> Result<()> {
+        poll(awaited, self.manifest.deadline, &Job::default(), || Ok(probe().map(drop)))
+    }
+}
+
+/// Relays to the API server from the machine's loopback, whose listener is the standard input.
+fn serve_api() -> Result<()> {
+    const RELAYING: &str = "relay to the API server";
+    let entrance = std::io::stdin().as_fd().try_clone_to_owned().cannot(RELAYING)?;
+    let entrance = TcpListener::from(entrance);
+    let port = entrance.local_addr().cannot(RELAYING)?.port();
     relay::relay::<TcpStream>(entrance, || {
-        let server = TcpStream::connect((Ipv4Addr::LOCALHOST, API_PORT))?;
+        let server = TcpStream::connect(API_SERVER)?;
         server.set_nodelay(true).map(|()| server)
     });
-    write_atomically(Path::new(&shared(PORT)), port.to_string().as_bytes())
-        .cannot("announce the relay's port")
-}
-
-fn network(children: &Children) -> Result<()> {
-    for command in [
-        "ip link set lo up".to_owned(),
-        format!("ip address add {NODE_ADDRESS}/32 dev lo"),
-        format!("ip address add {API_ADDRESS}/32 dev lo"),
-        // With no default route, the node's own calls to a Service would never reach its rules.
-        format!("ip route add {SERVICE_RANGE} dev lo src {NODE_ADDRESS}"),
-    ] {
-        children.run("busybox", &command.split(' ').collect::<Vec<_>>(), STEP_DEADLINE)?;
-    }
-    Ok(())
-}
-
-fn await_socket(server: &str, path: &str) -> Result<()> {
-    poll(server, STEP_DEADLINE, &Job::default(), || Ok(UnixStream::connect(path).ok().map(drop)))
-}
-
-/// Connects containerd to pvcheck's mirror, takes pvcheck's requests to pull, and loads the
-/// sandbox.
-fn serve_images(children: &Arc<Children>) -> Result<()> {
-    const SERVING: &str = "serve the node's images";
-    let mirror = TcpListener::bind((Ipv4Addr::LOCALHOST, MIRROR_PORT)).cannot(SERVING)?;
-    relay::relay::<UnixStream>(mirror, || UnixStream::connect(shared(MIRROR_SOCKET)));
-
-    let archive = shared(SANDBOX_ARCHIVE);
-    children.run("ctr", &["--namespace=k8s.io", "images", "import", &archive], STEP_DEADLINE)?;
-
-    let requests = UnixListener::bind(shared(PULL_SOCKET)).cannot(SERVING)?;
-    // The private folder around the socket keeps other users out.
-    fs::set_permissions(shared(PULL_SOCKET), fs::Permissions::from_mode(0o666)).cannot(SERVING)?;
-    let children = children.clone();
-    relay::serve(move || requests.accept(), move |(client, _)| pull(&children, client));
-    Ok(())
-}
-
-fn pull(children: &Children, mut client: UnixStream) -> io::Result<()> {
-    let mut image = String::new();
-    BufReader::new(&client).read_line(&mut image)?;
-    let hosts = shared(REGISTRY_HOSTS);
-    let arguments = ["--namespace=k8s.io", "images", "pull", "--hosts-dir", &hosts, image.trim()];
-    match children.run("ctr", &arguments, PULL_DEADLINE) {
-        Ok(()) => write!(client, "{PULLED}"),
-        Err(error) => write!(client, "{error}"),
-    }
+    write_atomically(Path::new(&shared(PORT)), port.to_string().as_bytes()).cannot(RELAYING)
 }

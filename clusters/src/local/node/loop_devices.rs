@@ -9,6 +9,8 @@ use std::path::Path;
 use nix::libc;
 use walkdir::WalkDir;
 
+use super::device_mapper;
+
 /// An attached loop device. Holding it open keeps it from being given to someone else.
 struct Loop {
     device: File,
@@ -20,7 +22,7 @@ struct Loop {
 }
 
 /// Detaches each loop device whose file lies below `root`, and those stacked on them by the
-/// kubelet.
+/// kubelet. Logical volumes on them are removed first.
 pub fn detach_below(root: &Path) {
     let mut others: Vec<_> = attached().collect();
     if others.is_empty() {
@@ -31,6 +33,7 @@ pub fn detach_below(root: &Path) {
     let mut ours: Vec<_> = others.extract_if(.., |other| files.contains(&other.file)).collect();
     while let Some(lower) = ours.pop() {
         ours.extend(others.extract_if(.., |other| other.lower == lower.number));
+        device_mapper::remove_holders(lower.number);
         lower.detach();
     }
 }

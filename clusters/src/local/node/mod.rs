@@ -1,17 +1,22 @@
 //! The part of the local provider that runs as root, in processes of its own.
 //!
 //! `start` leaves a detached `supervise` behind, which stays in the machine's namespaces to clean
-//! up. Its child `init` is process 1 of the node, so the end of `init` ends everything in the node.
+//! up. It has a child `init` for each node, which is process 1 there, so that the end of `init` ends
+//! everything in the node.
 
 mod api;
 mod cgroups;
 mod children;
+mod control;
+mod device_mapper;
 mod dns;
 mod init;
 mod loop_devices;
+mod network;
 mod relay;
 mod root;
 mod supervisor;
+mod systemd;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -19,8 +24,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use pvcheck_model::error::{Error, Result};
+use pvcheck_model::output::write_atomically;
 
 use super::folder::Folder;
+use super::layout::{FAILURE, Node, shared};
 
 /// The hidden subcommand whose arguments go to [`node_main`].
 pub const NODE_COMMAND: &str = "__node";
@@ -60,7 +67,17 @@ fn dispatch(arguments: &[OsString]) -> Result<()> {
         Check => init::check(),
         Start => supervisor::start(&folder()?),
         Supervise => supervisor::supervise(&folder()?),
-        Init => init::run(&folder()?),
+        Init => {
+            let node = arguments.get(2).and_then(|number| number.to_str()?.parse().ok());
+            init::run(&folder()?, Node(node.ok_or_else(misuse)?))
+        }
         Remove => supervisor::remove(&folder()?),
     }
+}
+
+/// From within a node, records the cause and ends the node.
+fn fail(error: Error) {
+    // The supervisor reports the exit if this cannot be written.
+    let _ = write_atomically(Path::new(&shared(FAILURE)), error.to_string().as_bytes());
+    std::process::exit(1);
 }

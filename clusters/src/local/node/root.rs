@@ -8,12 +8,12 @@ use std::path::Path;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod};
-use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC, statfs};
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, FsType, TMPFS_MAGIC, statfs};
 use pvcheck_model::error::{Context, Result};
 
 use super::cgroups::{self, Cgroup};
 use crate::local::folder::Folder;
-use crate::local::layout::{LIBRARIES, Manifest, NODE_ADDRESS, NODE_NAME, PROGRAMS, SHARED};
+use crate::local::layout::{COMMON_STORAGE, LIBRARIES, Manifest, Node, PROGRAMS, SHARED};
 
 /// The settings that the kubelet would change for the whole machine, with the values that it wants.
 const KUBELET_SYSCTLS: [(&str, &str); 6] = [
@@ -24,13 +24,16 @@ const KUBELET_SYSCTLS: [(&str, &str); 6] = [
     ("kernel/keys/root_maxkeys", "1000000"),
     ("kernel/keys/root_maxbytes", "25000000"),
 ];
+/// nix has this constant for glibc only, and libc gives it another type on musl.
+const XFS_MAGIC: FsType = FsType(0x5846_5342);
+const DEVICE_MAPPER: u64 = makedev(10, 236);
 const LOOP_MAJOR: u64 = 7;
 const LOOP_DEVICES: u64 = 64;
 
 /// Must be called in a new mount namespace.
-pub fn enter(folder: &Folder, manifest: &Manifest, cgroups: &[Cgroup]) -> Result<()> {
+pub fn enter(folder: &Folder, node: Node, manifest: &Manifest, cgroups: &[Cgroup]) -> Result<()> {
     change("/", MsFlags::MS_REC | MsFlags::MS_PRIVATE)?;
-    let root = folder.root();
+    let root = folder.root(node);
     let entering = format!("enter {}", root.display());
     fs::create_dir(&root).cannot(&entering)?;
     mount(Some(&root), &root, None::<&str>, MsFlags::MS_BIND, None::<&str>).cannot(&entering)?;
@@ -40,10 +43,12 @@ pub fn enter(folder: &Folder, manifest: &Manifest, cgroups: &[Cgroup]) -> Result
 
     state()?;
     system_folders()?;
-    etc()?;
+    etc(node)?;
     devices()?;
     kernel(cgroups)?;
     bind(&folder.shared(""), SHARED)?;
+    bind(&folder.common_storage(), COMMON_STORAGE)?;
+    change(here(COMMON_STORAGE), MsFlags::MS_BIND | MsFlags::MS_REMOUNT)?;
     for (name, program) in &manifest.programs {
         bind_read_only(program, &format!("{PROGRAMS}/{name}"))?;
     }
@@ -72,7 +77,7 @@ fn state() -> Result<()> {
     file_system("tmpfs", "/var/lib/containerd", "mode=711")?;
     // The kubelet stops if it cannot find its disk's device, as with btrfs or ZFS here.
     let kind = statfs(".").cannot("look at the node's disk")?.filesystem_type();
-    if ![EXT4_SUPER_MAGIC, TMPFS_MAGIC].contains(&kind) && kind.0 != nix::libc::XFS_SUPER_MAGIC {
+    if ![EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_MAGIC].contains(&kind) {
         file_system("tmpfs", "/var/lib/kubelet", "mode=755")?;
     }
     Ok(())
@@ -96,14 +101,14 @@ fn system_folders() -> Result<()> {
 }
 
 /// An `/etc` that holds none of the machine's accounts or secrets.
-fn etc() -> Result<()> {
+fn etc(node: Node) -> Result<()> {
     write("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n")?;
     write("/etc/group", "root:x:0:\n")?;
-    write("/etc/hosts", format!("127.0.0.1 localhost\n{NODE_ADDRESS} {NODE_NAME}\n"))?;
-    write("/etc/resolv.conf", format!("nameserver {NODE_ADDRESS}\n"))?;
+    write("/etc/hosts", format!("127.0.0.1 localhost\n{} {}\n", node.address(), node.name()))?;
+    write("/etc/resolv.conf", format!("nameserver {}\n", Node::FIRST.address()))?;
     write("/etc/machine-id", format!("{:032x}\n", rand::random::<u128>()))?;
     link("../proc/self/mounts", "/etc/mtab")?;
-    for name in ["ld.so.cache", "os-release", "protocols", "services", "mke2fs.conf"] {
+    for name in ["ld.so.cache", "os-release", "protocols", "services", "mke2fs.conf", "netconfig"] {
         let path = format!("/etc/{name}");
         if let Ok(contents) = fs::read(&path) {
             write(&path, contents)?;
@@ -125,6 +130,9 @@ fn devices() -> Result<()> {
             device(&path, SFlag::S_IFCHR, own.rdev(), own.mode() & 0o777)?;
         }
     }
+    // Opening this loads the device mapper, which LVM needs.
+    make_folder("/dev/mapper")?;
+    device("/dev/mapper/control", SFlag::S_IFCHR, DEVICE_MAPPER, 0o600)?;
     // The kernel adds loop devices on demand, but only to the machine's own `/dev`.
     if Path::new("/dev/loop-control").exists() {
         for index in 0..LOOP_DEVICES {
