@@ -18,6 +18,9 @@ pub struct ImageOptions {
     pub tools: Tools,
     /// Whether registries may be contacted.
     pub pull: Pull,
+    /// Whether pvcheck also pulls for nodes that could do so themselves, so that its cache serves
+    /// one download to several clusters.
+    pub pulls_for_nodes: bool,
     /// Archives, and images in the local engine.
     pub loads: Vec<String>,
     /// The user's recipes. Of two for one name, the last counts.
@@ -39,6 +42,7 @@ impl ImageOptions {
         Self {
             tools,
             pull: Pull::Auto,
+            pulls_for_nodes: false,
             loads: Vec::new(),
             recipes: Vec::new(),
             built_in: Vec::new(),

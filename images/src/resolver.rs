@@ -165,6 +165,19 @@ impl Images {
             && recipe_in(&self.options.built_in, name).is_none_or(|recipe| {
                 stands_in(recipe) && self.registries.probe(name, &self.options, job).is_ok()
             })
+            // A node may have a way to the registry, or a login, that pvcheck lacks.
+            && !(self.options.pulls_for_nodes && self.resolve(name, job).is_ok())
+    }
+
+    /// Has the next [`Self::resolve`] work `name` out anew, since its recipe's source has changed.
+    pub fn forget(&self, name: &ImageRef) {
+        lock(&self.outcomes).retain(|known, outcome| known != name || outcome.is_none());
+    }
+
+    /// The ID of the image that `name` is resolved to at present, which tells whether a node's copy
+    /// is out of date.
+    pub fn id_of(&self, name: &ImageRef) -> Option<String> {
+        Some(lock(&self.outcomes).get(name)?.as_ref()?.as_ref().ok()?.id.clone())
     }
 
     /// Assembles an image that a provider needs for itself. It is not among [`Self::resolved`].

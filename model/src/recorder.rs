@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSink};
 use crate::finding::Finding;
+use crate::phase::{Phase, PhaseRecord};
 use crate::record::{CaseRecord, CellId, Moment, MomentKind};
 use crate::sync::lock;
 
@@ -28,6 +30,7 @@ pub struct Recorder {
     create_file: CreateFile,
     started: Instant,
     recorded: Arc<Mutex<Recorded>>,
+    is_muted: Arc<AtomicBool>,
 }
 
 /// What a [`Recorder`] has gathered.
@@ -40,6 +43,8 @@ pub struct Recorded {
     /// What lint found before the cluster started.
     pub lint: Vec<Finding>,
     cluster_events: usize,
+    /// Each phase that was entered, with the second at which it was.
+    phases: Vec<(Phase, f64)>,
 }
 
 impl Recorder {
@@ -50,12 +55,40 @@ impl Recorder {
         events: EventSink,
         create_file: CreateFile,
     ) -> Self {
-        Self { cell, round, events, create_file, started: Instant::now(), recorded: Arc::default() }
+        let (recorded, is_muted) = Default::default();
+        Self { cell, round, events, create_file, started: Instant::now(), recorded, is_muted }
     }
 
     /// The time since the cell started.
     pub fn seconds(&self) -> f64 {
         self.started.elapsed().as_secs_f64()
+    }
+
+    /// Ends the present phase, and begins `phase`.
+    pub fn phase(&self, phase: Phase) {
+        lock(&self.recorded).phases.push((phase, self.seconds()));
+    }
+
+    /// The time spent in `phase` so far.
+    pub fn seconds_in(&self, phase: Phase) -> f64 {
+        let mut totals = self.phase_totals().into_iter();
+        totals.find(|(entered, _)| *entered == phase).map_or(0.0, |(_, seconds)| seconds)
+    }
+
+    /// The time spent in each phase so far, in the order in which they first began.
+    pub fn phases(&self) -> Vec<PhaseRecord> {
+        let record =
+            |(phase, seconds): (Phase, _)| PhaseRecord { name: phase.to_string(), seconds };
+        self.phase_totals().into_iter().map(record).collect()
+    }
+
+    fn phase_totals(&self) -> Vec<(Phase, f64)> {
+        totals(&lock(&self.recorded).phases, self.seconds())
+    }
+
+    /// Shows nothing from now on, since the cell's result is no longer wanted.
+    pub fn mute(&self) {
+        self.is_muted.store(true, Ordering::Relaxed);
     }
 
     /// Says that a case, or else the cell itself, begins a step.
@@ -141,8 +174,33 @@ impl Recorder {
     }
 
     fn show(&self, event: Event) {
-        if self.round.is_none() {
+        if self.round.is_none() && !self.is_muted.load(Ordering::Relaxed) {
             self.events.send(event);
         }
+    }
+}
+
+/// Adds up the time in each phase, of which the last lasts until `now`.
+fn totals(entries: &[(Phase, f64)], now: f64) -> Vec<(Phase, f64)> {
+    let ends = entries.iter().skip(1).map(|(_, began)| *began).chain([now]);
+    let mut totals = Vec::<(Phase, f64)>::new();
+    for (&(phase, began), ended) in entries.iter().zip(ends) {
+        match totals.iter_mut().find(|(known, _)| *known == phase) {
+            Some((_, seconds)) => *seconds += ended - began,
+            None => totals.push((phase, ended - began)),
+        }
+    }
+    totals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_phase_that_is_entered_twice_is_counted_once_with_all_its_time() {
+        use Phase::{Cluster, Install, Queue};
+        let entries = [(Cluster, 0.0), (Queue, 4.0), (Cluster, 14.0), (Install, 15.0)];
+        assert_eq!(totals(&entries, 18.0), [(Cluster, 5.0), (Queue, 10.0), (Install, 3.0)]);
     }
 }

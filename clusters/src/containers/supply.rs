@@ -1,6 +1,6 @@
 //! Loads into the nodes the images that they cannot or must not pull.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use pvcheck_host::Job;
@@ -14,8 +14,8 @@ use super::{ClusterTool, Handle};
 
 pub(super) struct Supply {
     images: Arc<Images>,
-    /// The names that need nothing more from us.
-    supplied: Mutex<BTreeSet<ImageRef>>,
+    /// The names that need nothing more from us, each with the ID that it had then.
+    supplied: Mutex<BTreeMap<ImageRef, Option<String>>>,
 }
 
 /// Images on their way to the nodes.
@@ -66,7 +66,8 @@ impl Supply {
             job.step("loading images into the nodes");
             T::load(handle, archive.path(), job)?;
         }
-        lock(&self.supplied).extend(batch.names);
+        let with_id = |name: &ImageRef| (name.clone(), self.images.id_of(name));
+        lock(&self.supplied).extend(batch.names.iter().map(with_id));
         Ok(())
     }
 
@@ -77,7 +78,7 @@ impl Supply {
         node: &str,
         job: &Job,
     ) -> Result<()> {
-        if lock(&self.supplied).contains(name) {
+        if lock(&self.supplied).get(name) == Some(&self.images.id_of(name)) {
             return Ok(());
         }
         let not_ours = self.images.left_to_node(name, job)

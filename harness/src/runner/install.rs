@@ -9,6 +9,7 @@ use pvcheck_model::image::{ImageRef, ImageSource};
 use pvcheck_model::k8s::AnyObject;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::Object;
+use pvcheck_model::phase::Phase;
 use pvcheck_model::record::{CaseRecord, INSTALL, Status};
 use pvcheck_model::redact::redacted;
 use pvcheck_model::stop::{Result, Stop};
@@ -45,6 +46,7 @@ pub async fn first_release(context: &CellContext<'_>) -> Installed {
         Ok(workloads) => workloads,
         Err(stop) => return (Vec::new(), Err(stop)),
     };
+    context.recorder.phase(Phase::Install);
     let (objects, ready) = match &releases.previous {
         Some(previous) => {
             context.observed.observer.update(|_, state| state.diagnosis.expect_upgrade());
@@ -75,8 +77,8 @@ pub async fn conclude(context: &CellContext<'_>, outcome: Result<()>) -> CaseRes
     let summary =
         format!("{} {verb} on Kubernetes {}", counted(pods, "pod"), context.observed.kubernetes);
     let record = CaseRecord::new(INSTALL, outcome.map(|()| summary));
-    context
-        .report(context.result(CaseRecord { seconds: context.recorder.seconds(), ..record }).await)
+    let seconds = context.recorder.seconds_in(Phase::Install);
+    context.report(context.result(CaseRecord { seconds, ..record }).await)
 }
 
 /// Waits for the workloads that the variant's accounts have created.
@@ -97,6 +99,7 @@ pub async fn await_owned(context: &CellContext<'_>) -> Result<()> {
 async fn surroundings(context: &CellContext<'_>) -> Result<Vec<AnyObject>> {
     let CellContext { cell, recorder, observed, prepared, .. } = context;
     observed.catch_up(cell, recorder).await?;
+    recorder.phase(Phase::Prerequisites);
     if let Some(aws) = &prepared.releases.aws {
         recorder.note(&aws.note());
         aws.register_nodes(observed.waiter.watches.client()).await?;
