@@ -1,6 +1,7 @@
 //! End-to-end conformance harness for Kubernetes storage provisioners.
 
 mod aws;
+mod backends;
 mod cli;
 mod commands;
 mod config;

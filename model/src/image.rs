@@ -86,6 +86,13 @@ pub struct Recipe {
     /// Adds a static BusyBox, for a shell and the usual commands.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busybox: bool,
+    /// Adds packages of this machine's Debian or Ubuntu, with all that they depend on. Their
+    /// install scripts are not run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub apt: Vec<String>,
+    /// Adds conda-forge's packages below `/usr/local`, each with its version.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub conda: BTreeMap<String, String>,
     /// Adds the running pvcheck as `/pvcheck`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pvcheck: bool,

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to pvcheck and makes no promise of stability.
 
+pub mod backend;
 pub mod capability;
 mod cell_id;
 pub mod comparison;

@@ -1,13 +1,14 @@
 //! A variant, which is one way to install one provisioner: the keys that users write, and what they
 //! come to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use crate::backend::{Backend, Disks};
 pub use crate::capability::Capability;
 use crate::expected::Expected;
 use crate::image::Recipe;
@@ -38,6 +39,10 @@ pub struct VariantFile {
     pub namespace: Option<String>,
     /// Changes to the objects before they are installed.
     pub patches: Vec<Patch>,
+    /// Storage servers to start first. `${backend:nfs.host}` and the like give their settings.
+    pub backends: Vec<Backend>,
+    /// Empty block devices for each node.
+    pub disks: Option<Disks>,
     /// What must be ready before the variant is installed.
     pub prerequisites: Vec<Prerequisite>,
     /// Recipes for images that are in no registry.
@@ -92,6 +97,9 @@ pub struct Variant {
     pub name: String,
     /// Where its provisioner comes from.
     pub origin: Origin,
+    pub backends: BTreeSet<Backend>,
+    pub disks: Option<Disks>,
+    /// Those of the backends and the disks come first.
     pub prerequisites: Vec<Package>,
     pub images: Vec<Recipe>,
     pub storage_class: ClassChoice,

@@ -1,6 +1,6 @@
 //! A local cluster, as seen from pvcheck's own unprivileged process.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -45,7 +45,8 @@ pub struct LocalCluster {
     kubeconfig: PathBuf,
     images: Arc<Images>,
     mirror: Mutex<Option<Mirror>>,
-    supplied: Mutex<BTreeSet<ImageRef>>,
+    /// What each name stood for when it was supplied. An image may be rebuilt under its old name.
+    supplied: Mutex<BTreeMap<ImageRef, Option<String>>>,
     /// Whether the cluster was kept or destroyed, so that dropping it has nothing to do.
     released: AtomicBool,
 }
@@ -148,10 +149,10 @@ impl Cluster for LocalCluster {
 
     fn supply(&self, image: &ImageRef, job: &Job) -> Result<()> {
         let supplied = || lock(&self.supplied);
-        if !supplied().contains(image) {
+        if supplied().get(image) != Some(&self.images.id_of(image)) {
             self.images.resolve(image, job)?;
             self.pull(image, job)?;
-            supplied().insert(image.clone());
+            supplied().insert(image.clone(), self.images.id_of(image));
         }
         Ok(())
     }
@@ -248,6 +249,8 @@ fn sandbox_recipe() -> Result<Recipe> {
     Ok(Recipe {
         name: SANDBOX_IMAGE.parse().map_err(Error::Environment)?,
         busybox: true,
+        apt: Vec::new(),
+        conda: BTreeMap::new(),
         pvcheck: false,
         go: None,
         files: Vec::new(),

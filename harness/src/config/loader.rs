@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use pvcheck_model::backend::Disks;
 use pvcheck_model::error::Result;
 use pvcheck_model::input::{is_url, shown};
 use pvcheck_model::variant::{Burst, Chart, ClassChoice, VariantFile};
@@ -14,7 +15,7 @@ use crate::config::Layer;
 const LONGEST_CHAIN: usize = 32;
 
 pub struct Loader<'a> {
-    built_ins: &'a BuiltIns,
+    pub built_ins: &'a BuiltIns,
     /// The variant files being read, outermost first: resolved, and as shown.
     chain: Vec<(PathBuf, String)>,
 }
@@ -123,6 +124,9 @@ impl<'a> Loader<'a> {
                 }
                 None => {}
             }
+        }
+        if let Some((key, cause)) = variant.disks.as_ref().and_then(Disks::fault) {
+            return Err(place.at("disks").at(key).error(cause));
         }
         for (index, patch) in variant.patches.iter_mut().enumerate() {
             patch.source = place.at("patches").at(index).source();

@@ -17,6 +17,7 @@ use wildmatch::WildMatch;
 
 use super::Cell;
 use super::matrix::Point;
+use crate::backends;
 use crate::config::{Config, Layer, Loader, Position, Selection};
 use crate::sidecars::FLAGS_CASE;
 
@@ -49,9 +50,15 @@ pub(super) fn cells(
             name_class(&mut keys.snapshot_class, "VolumeSnapshotClass")?;
         }
         let throwaway = cluster.nodes().is_some();
+        let mut variant = layer.resolve(throwaway || is_linted);
+        if !is_linted {
+            backends::check_fit(&variant, &cluster).map_err(|cause| layer.error(None, cause))?;
+        }
+        let backends = backends::packages(&variant, loader.built_ins);
+        variant.prerequisites.splice(..0, backends);
         let cell = Cell {
             id,
-            variant: layer.resolve(throwaway || is_linted),
+            variant,
             previous: previous.as_ref().map(|previous| previous.resolve(throwaway || is_linted)),
             sidecars: point.sidecars.cloned().unwrap_or_default(),
             scripts: load_scripts(&layer.keys.scenarios)?,

@@ -84,13 +84,14 @@ pub async fn prepare(
     blocking(move || {
         let images = Arc::new(images_of(&cell, &renderer)?);
         // Only a user who asked for substitutes has a registry asked about them.
-        let may_ask = cell.variant.swap_driver.is_some() || !cell.sidecars.are_shipped();
+        let may_ask = cell.variant.swap_driver.is_some() || !cell.sidecars.are_shipped() || crate::backends::are_wanted(&cell.variant);
         let releases = Releases::of(&cell, snapshot_addon, &renderer, &|image| {
             images.origin(image) == Origin::Missing
                 || may_ask && images.is_out_of_reach(image, &renderer.job)
         })?;
         let cluster = cell.cluster.resolve(&renderer.job)?;
         let objects = releases.variant.as_ref().map_or(&[][..], |it| &it.rendered.objects);
+        crate::backends::check_machine(&cell.variant, objects, &cluster, &renderer.tools)?;
         needed_images::check(&releases.images(&cell), &images, &cluster, objects)?;
         Ok(Prepared { cluster, images, releases, renderer })
     })
@@ -221,8 +222,11 @@ impl Releases {
         };
         let upgrades = cell.selects("upgrade") && !variant.rbac_only;
         let previous = cell.previous.as_ref().and_then(Variant::package).filter(|_| upgrades);
-        let prerequisites: Vec<Release> =
+        let mut prerequisites: Vec<Release> =
             variant.prerequisites.iter().map(|it| renderer.release(it)).collect::<Result<_>>()?;
+        for release in &mut prerequisites {
+            crate::backends::fall_back_to_packages(&mut release.rendered.objects, is_unavailable);
+        }
         let mut previous = previous.map(|previous| renderer.release(previous)).transpose()?;
         let mut release = renderer.release(package)?;
         let lint = crate::lint::findings(

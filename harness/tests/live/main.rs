@@ -14,7 +14,6 @@ mod ending_early;
 mod evaluator;
 mod existing;
 mod faults;
-mod guest;
 mod kept;
 mod lasting;
 mod leftovers;

@@ -107,7 +107,7 @@ pub fn apt(client: &Path, package: &str, entry: &Path, cache: &Cache, job: &Job)
 }
 
 /// `apt-get` with the machine's sources, fresh lists of its own in `state`, and none of the hooks.
-fn private_apt(client: &Path, state: &Path, job: &Job) -> Result<Command> {
+pub(super) fn private_apt(client: &Path, state: &Path, job: &Job) -> Result<Command> {
     const SETTINGS: &str = "\
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod fetch;
+mod packages;
 mod version;
 mod vet;
 

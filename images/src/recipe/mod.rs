@@ -3,6 +3,7 @@
 mod files;
 mod go;
 mod own_program;
+mod packages;
 mod toolchain;
 
 use std::path::{Component, Path};
@@ -31,9 +32,12 @@ pub(super) fn check(recipe: &Recipe) -> Result<()> {
         if recipe.name.digest.is_some() {
             return Err("a recipe cannot promise a digest; name the image by its tag".to_owned());
         }
-        if !recipe.busybox && !recipe.pvcheck && recipe.go.is_none() && recipe.files.is_empty() {
-            return Err("it is empty; give `go`, `files`, `busybox` or `pvcheck`".to_owned());
+        let has_program = recipe.busybox || recipe.pvcheck || recipe.go.is_some();
+        if !has_program && recipe.files.is_empty() && packages::names(recipe).next().is_none() {
+            let keys = "`go`, `files`, `apt`, `conda`, `busybox` or `pvcheck`";
+            return Err(format!("it is empty; give {keys}"));
         }
+        packages::check(recipe)?;
         for copy in &recipe.files {
             check_destination(&copy.to)?;
             copy.from.metadata().map_err(|error| format!("{}: {error}", copy.from.display()))?;
@@ -69,6 +73,7 @@ pub(super) fn assemble(
     if recipe.busybox {
         layers.push(busybox_layer(&options.tools, job)?);
     }
+    layers.extend(packages::layers(recipe, &options.tools, job)?);
     if recipe.pvcheck {
         let program = own_program::OwnProgram::find(options.linux_binary.as_deref(), job)?;
         environment.extend(program.library_path());

@@ -1,13 +1,16 @@
-//! Fills `${service:NAME}` with the address of a prerequisite's Service.
+//! Fills `${service:NAME}` with the address of a prerequisite's Service, and `${backend:NAME.KEY}`
+//! with a setting of a backend.
 
 use std::collections::BTreeMap;
 
+use pvcheck_model::backend::{self, Backend};
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::input::suggest;
 use pvcheck_model::object::Object;
 use serde_json::Value;
 
-const OPENING: &str = "${service:";
+const SERVICE: &str = "${service:";
+const BACKEND: &str = "${backend:";
 /// From the range that is reserved for documentation.
 const STAND_IN: &str = "192.0.2.1";
 
@@ -38,26 +41,22 @@ impl Services {
     }
 
     pub(super) fn are_named_in(text: &str) -> bool {
-        text.contains(OPENING)
+        text.contains(SERVICE) || text.contains(BACKEND)
     }
 
-    /// `text` with each `${service:NAME}` replaced by its address.
+    /// `text` with each reference replaced by its value.
     pub fn fill(&self, text: &str) -> Result<String> {
-        let mut pieces = text.split(OPENING);
-        let mut filled = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            let (name, rest) = piece
-                .split_once('}')
-                .filter(|(name, _)| !name.is_empty() && !name.contains(char::is_whitespace))
-                .ok_or_else(|| {
-                    Error::Usage(format!("`{OPENING}` must go on with NAME}} or NAMESPACE/NAME}}"))
-                })?;
-            let address = self.address(name);
-            filled +=
-                address.map_err(|cause| Error::Usage(format!("{OPENING}{name}}}: {cause}")))?;
-            filled += rest;
-        }
-        Ok(filled)
+        let address = |name: &str| self.address(name).map(String::from);
+        let text = replace(text, SERVICE, "NAME} or NAMESPACE/NAME}", address)?;
+        replace(&text, BACKEND, "NAME.KEY}", |reference| self.setting(reference))
+    }
+
+    fn setting(&self, reference: &str) -> Result<String, String> {
+        let (name, key) = reference.split_once('.').unwrap_or((reference, ""));
+        let backend = Backend::named(name)?;
+        let host = self.address(&format!("{}/{backend}", backend::NAMESPACE));
+        let host = host.map_err(|_| format!("add `backends: [{backend}]` to the variant"))?;
+        backend.setting(key, host)
     }
 
     fn address(&self, name: &str) -> Result<&str, String> {
@@ -105,6 +104,27 @@ impl Services {
     }
 }
 
+/// `text` with the `value` of each reference that starts with `opening`, and goes on as `form`.
+fn replace(
+    text: &str,
+    opening: &str,
+    form: &str,
+    value: impl Fn(&str) -> Result<String, String>,
+) -> Result<String> {
+    let mut pieces = text.split(opening);
+    let mut filled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (name, rest) = piece
+            .split_once('}')
+            .filter(|(name, _)| !name.is_empty() && !name.contains(char::is_whitespace))
+            .ok_or_else(|| Error::Usage(format!("`{opening}` must go on with {form}")))?;
+        filled +=
+            &value(name).map_err(|cause| Error::Usage(format!("{opening}{name}}}: {cause}")))?;
+        filled += rest;
+    }
+    Ok(filled)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -115,7 +135,14 @@ mod tests {
         services.add("a", "twin", "10.0.0.2");
         services.add("b", "twin", "10.0.0.3");
         services.add("b", "headless", "None");
+        services.add(backend::NAMESPACE, "smb", "10.0.0.4");
         services
+    }
+
+    #[test]
+    fn a_backend_gives_its_settings() {
+        let filled = services().fill("${backend:smb.source} ${backend:smb.username}").unwrap();
+        assert_eq!(filled, "//10.0.0.4/share backend-user");
     }
 
     #[test]
@@ -131,6 +158,10 @@ mod tests {
             ("${service:sever}", "did you mean `server`?"),
             ("${service:headless}", "no cluster address"),
             ("${service:server", "must go on with"),
+            ("${backend:nfs.host}", "add `backends: [nfs]`"),
+            ("${backend:ceph.host}", "the backends are nfs, s3, smb"),
+            ("${backend:smb.pasword}", "did you mean `password`?"),
+            ("${backend:smb}", "smb has the keys host, share"),
         ] {
             let error = services().fill(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

@@ -1,5 +1,6 @@
 //! What one case works with: the storage-shaped steps that scenarios are written in.
 
+mod backend;
 mod claim;
 mod data;
 mod expand;

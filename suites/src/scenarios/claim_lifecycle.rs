@@ -21,13 +21,15 @@ async fn run(case: &CaseContext) -> Result<String> {
     let data = case.write_and_unmount(&claim).await?;
     let node = case.read_on(&claim, &data, "what the last pod wrote").await?;
     let volume = case.bound(&claim).await?;
+    let stored = case.find_in_backends(data).await?;
     case.delete(&claim).await?;
-    let fate = match node {
-        _ if claim.class.retains() => "the volume was retained",
-        Some(node) if case.check_folder_emptied(&volume, &node).await? => {
-            "the volume and its data were deleted"
+    let fate = match (stored, node) {
+        _ if claim.class.retains() => "the volume was retained".into(),
+        (Some(stored), _) => case.check_removed(&stored, &claim, &volume).await?,
+        (_, Some(node)) if case.check_folder_emptied(&volume, &node).await? => {
+            "the volume and its data were deleted".into()
         }
-        _ => "the PersistentVolume was removed",
+        _ => "the PersistentVolume was removed".into(),
     };
     Ok(format!("{}, and {fate}", case.showed("bound, written, read back", "bound")))
 }

@@ -1,0 +1,116 @@
+//! The servers and disks that a variant asks for by name, which become its first prerequisites.
+
+mod kernel;
+
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Pod;
+use pvcheck_clusters::ClusterSpec;
+use pvcheck_kube::{Goal, Progress, Resource, Waiter};
+use pvcheck_model::backend::{Disks, NAMESPACE};
+use pvcheck_model::image::ImageRef;
+use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::Object;
+use pvcheck_model::variant::{Package, Patch, Variant};
+use serde_json::json;
+
+pub use self::kernel::{check_machine, machine_support};
+use crate::config::BuiltIns;
+
+/// On a backend's workload, names the image that takes the place of the published one.
+const PACKAGED_IMAGE: &str = "pvcheck.io/packaged-image";
+const DISKS: &str = "disks";
+const RELEASE_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Whether `variant` asks for a server or for disks.
+pub fn are_wanted(variant: &Variant) -> bool {
+    !variant.backends.is_empty() || variant.disks.is_some()
+}
+
+/// Says why `cluster` cannot have the variant's backends or disks, where it cannot.
+pub fn check_fit(variant: &Variant, cluster: &ClusterSpec) -> Result<(), &'static str> {
+    match cluster.nodes() {
+        _ if !are_wanted(variant) => Ok(()),
+        None => Err("`backends` and `disks` need a throwaway cluster"),
+        Some(_) if variant.package().is_none() => {
+            Err("the bundled provisioner is tested without `backends` or `disks`")
+        }
+        Some(nodes) if nodes.workers > 0 && has_volume_group(variant) => {
+            Err("nodes that share a kernel would all see one `volumeGroup`; leave out `workers`")
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+fn has_volume_group(variant: &Variant) -> bool {
+    variant.disks.as_ref().is_some_and(|disks| disks.volume_group.is_some())
+}
+
+/// What has to be installed for the variant's backends and disks.
+pub fn packages(variant: &Variant, built_ins: &BuiltIns) -> Vec<Package> {
+    let package = |name: String, file: &str, patches| Package {
+        name,
+        manifests: vec![format!("{}/backends/{file}.yaml", built_ins.folder().display())],
+        namespace: Some(NAMESPACE.into()),
+        patches,
+        ..Package::default()
+    };
+    let servers = variant
+        .backends
+        .iter()
+        .map(|backend| package(format!("the {backend} backend"), &backend.to_string(), Vec::new()));
+    let disks = variant.disks.iter().map(|it| package("the disks".into(), DISKS, vec![patch(it)]));
+    servers.chain(disks).collect()
+}
+
+fn patch(Disks { count, size, volume_group }: &Disks) -> Patch {
+    // The kubelet would read `$(...)` in a command as a variable of its own.
+    let script = include_str!("disks.sh").replace('$', "$$");
+    let arguments = [count.to_string(), size.0.to_string()].into_iter().chain(volume_group.clone());
+    let mut container = json!({
+        "name": DISKS,
+        "command": ["/bin/sh", "-c", script, DISKS],
+        "args": Vec::from_iter(arguments),
+    });
+    let mut merge = json!({});
+    if volume_group.is_some() {
+        container["image"] = "docker.io/openebs/lvm-driver:1.6.1".into();
+        merge["metadata"]["annotations"][PACKAGED_IMAGE] = "localhost/pvcheck/lvm:packaged".into();
+    }
+    merge["spec"]["template"]["spec"]["containers"] = json!([container]);
+    Patch { merge: Some(merge), ..Patch::default() }
+}
+
+/// Has each backend among `objects` run from packages, if its published image cannot be had.
+pub fn fall_back_to_packages(objects: &mut [Object], is_unavailable: &dyn Fn(&ImageRef) -> bool) {
+    for object in objects {
+        let Some(packaged) = object.annotation(PACKAGED_IMAGE).map(String::from) else { continue };
+        object.edit_pod_spec(|pod| {
+            for container in &mut pod.containers {
+                if container.image.text().parse().is_ok_and(|image| is_unavailable(&image)) {
+                    container.image = Some(packaged.clone());
+                }
+            }
+        });
+    }
+}
+
+/// Lets the disks' pod remove their logical volumes, which would outlive a node that is killed.
+pub async fn release(variant: &Variant, waiter: &Waiter) {
+    if !has_volume_group(variant) {
+        return;
+    }
+    let (at, pods) = (DaemonSet::at(NAMESPACE, DISKS), waiter.watches.store::<Pod>());
+    let is_running = || {
+        let mut all = pods.list().into_iter();
+        all.any(|pod| pod.namespace() == Some(NAMESPACE) && pod.name().starts_with(DISKS))
+    };
+    let ended = || if is_running() { Progress::Pending("it runs".into()) } else { Progress::Done };
+    let client = waiter.watches.client();
+    // A cluster that no longer answers is destroyed all the same.
+    if client.delete(&Resource::of::<DaemonSet>(), &at, None, None).await.is_ok() {
+        let (goal, watches) = (Goal::general("the disks to be released"), [pods.watch.clone()]);
+        let _ = waiter.with_timeout(RELEASE_DEADLINE).state(&watches, goal, &ended).await;
+    }
+}
