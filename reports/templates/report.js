@@ -31,7 +31,7 @@ const search = one("#search", HTMLInputElement);
 const chips = all(".chip", HTMLButtonElement);
 const cells = all(".cell", HTMLDetailsElement);
 const squares = new Map(all("#grid a", HTMLAnchorElement).map((link) => [link.hash.slice(1), link]));
-const openAtFirst = new Set(cells.filter((cell) => cell.open));
+const openAtFirst = new Set(all(".cell[open], .skips[open]", HTMLDetailsElement));
 
 function applyFilters() {
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
@@ -48,7 +48,11 @@ function applyFilters() {
       item.hidden = !(wanted && words.every((word) => text.includes(word)));
       if (item.hidden) continue;
       matches += 1;
-      if (item instanceof HTMLTableRowElement) shownCases += 1;
+      if (item instanceof HTMLTableRowElement) shownCases += Number(item.dataset.cases ?? 1);
+    }
+    for (const skips of all(".skips", HTMLDetailsElement, cell)) {
+      skips.hidden = filtering && !skips.querySelector("tr:not([hidden])");
+      skips.open = filtering || openAtFirst.has(skips);
     }
     cell.hidden = filtering && matches === 0;
     if (!cell.hidden) shownCells += 1;

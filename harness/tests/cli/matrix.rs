@@ -221,6 +221,23 @@ fn init_finds_the_charts_and_never_overwrites() {
 }
 
 #[test]
+fn init_takes_the_current_chart_and_not_the_archived_ones() {
+    let mut project = Project::new();
+    for (folder, name) in [
+        ("latest/nfs", "nfs"),
+        ("v4.1.0/nfs", "nfs"),
+        ("smb/1.9.0", "smb"),
+        ("smb/1.10.0", "smb"),
+        ("smb/1.10.0-rc.1", "smb"),
+    ] {
+        project = project.file(&format!("charts/{folder}/Chart.yaml"), &format!("name: {name}"));
+    }
+    assert!(output(&project, "init", 0).contains("leaves out 3 archived chart versions"));
+    let written = fs::read_to_string(project.path("pvcheck.yaml")).unwrap();
+    assert!(written.contains("- ./charts/latest/nfs\n- ./charts/smb/1.10.0\n\n"), "{written}");
+}
+
+#[test]
 fn init_writes_nothing_without_a_chart() {
     let project = Project::new();
     assert!(output(&project, "init", 2).contains("found no chart"));

@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use pvcheck_model::record::CellId;
+
 use crate::text::{head_and_tail, one_line, printable};
-use crate::view::{Outcome, Problem, RunView, Tone, counts, problems};
+use crate::view::{Capabilities, Outcome, Problem, RunView, Tone, counts, problems, skips};
 use crate::wording::{self, some_of};
 
 /// GitHub drops a larger summary whole.
@@ -63,6 +65,9 @@ fn blocks(view: &RunView) -> Vec<String> {
         }
     }
 
+    let proven = Some(view.proven()).filter(|scenarios| !scenarios.is_empty());
+    blocks.extend(proven.map(|names| format!("\n**Proven:** {}\n", inline(&some_of(names, 60)))));
+
     if !view.cells.is_empty() {
         blocks.push("\n| | Variant | Cluster | Cases | Time |\n|---|---|---|---|--:|\n".into());
     }
@@ -78,7 +83,38 @@ fn blocks(view: &RunView) -> Vec<String> {
         let heading = if number == 0 { "\n**Notes**\n\n" } else { "" };
         blocks.push(format!("{heading}- {} ({})\n", inline(&note), inline(&some_of(cells, 3))));
     }
+    blocks.extend(skipped(view));
+    blocks.extend(Capabilities::of_run(view).into_iter().map(capabilities));
     blocks
+}
+
+fn skipped(view: &RunView) -> Option<String> {
+    const REASONS: usize = 50;
+    let skips = Some(skips(view.cases())).filter(|skips| !skips.is_empty())?;
+    let cases: usize = skips.iter().map(|skip| skip.cases).sum();
+    let mut list: String = (skips.iter().take(REASONS))
+        .map(|skip| format!("- {}: {}\n", inline(&some_of(&skip.names, 20)), inline(&skip.reason)))
+        .collect();
+    list.extend((skips.len() > REASONS).then_some("- `report.html` has the other reasons.\n"));
+    let title = format!("{cases} skipped, for {}", wording::count(skips.len(), "reason"));
+    Some(format!("\n<details><summary>{title}</summary>\n\n{list}\n</details>\n"))
+}
+
+fn capabilities((table, cells): (Capabilities, Vec<&CellId>)) -> String {
+    let mut text = format!(
+        "\n**Capabilities** ({})\n\n| Capability | Support | Shown by |\n|---|---|---|\n",
+        inline(&some_of(cells, 3))
+    );
+    for group in table.groups() {
+        let support = format!("{} {}", icon(group.tone), group.label);
+        text.extend(group.records.iter().map(|record| {
+            format!("| `{}` | {support} | {} |\n", record.capability, inline(&record.reason))
+        }));
+    }
+    if let Some(lines) = table.demand() {
+        text += &format!("\n{}\n{}", Capabilities::HOW_TO_DEMAND, code("yaml", &lines));
+    }
+    text
 }
 
 fn problem(problem: &Problem) -> String {

@@ -5,11 +5,14 @@ use std::collections::HashSet;
 use pvcheck_model::evidence::Permission;
 use pvcheck_model::finding::Finding;
 use pvcheck_model::image::ImageSource;
-use pvcheck_model::record::{AccountPermissions, Moment, MomentKind};
+use pvcheck_model::phase::PhaseRecord;
+use pvcheck_model::record::{AccountPermissions, Exit, Moment, MomentKind};
 
 use super::plot::Plot;
 use crate::text::head_and_tail;
-use crate::view::{Case, Cell, Outcome, Problem, RunView, grouped, problems};
+use crate::view::{
+    Capabilities, Case, Cell, Outcome, Problem, RunView, Skip, grouped, problems, skips,
+};
 use crate::wording;
 
 /// How much of each cell the page holds, so that it stays quick however many there are.
@@ -37,6 +40,10 @@ pub(super) struct CellView<'a> {
     pub cell: &'a Cell<'a>,
     pub open: bool,
     pub problems: Vec<Problem<'a>>,
+    /// The cases that ran, the gravest first.
+    pub ran: Vec<&'a Case<'a>>,
+    pub skips: Vec<Skip<'a>>,
+    pub capabilities: Capabilities<'a>,
     /// Findings that no failure rests on.
     pub other_findings: Vec<&'a Finding>,
     pub timeline: Vec<Entry<'a>>,
@@ -68,9 +75,15 @@ impl<'a> CellView<'a> {
             .filter(|finding| finding.allowed.is_none() && !shown(finding));
         let timeline =
             timeline(cell, if problems.is_empty() { budget.moments.0 } else { budget.moments.1 });
+        let mut ran: Vec<_> =
+            cell.cases.iter().filter(|case| case.outcome != Outcome::Skipped).collect();
+        ran.sort_by_key(|case| case.outcome);
         Self {
             cell,
             open,
+            ran,
+            skips: skips(&cell.cases),
+            capabilities: Capabilities(&cell.record.capabilities),
             other_findings: other_findings.collect(),
             quote_bytes: (budget.log_bytes / 3 / problems.len().max(1)).clamp(400, 16_000),
             problems,
@@ -80,6 +93,21 @@ impl<'a> CellView<'a> {
             plots: cell.cases.iter().flat_map(Plot::all_of).collect(),
             notes: wording::notes(cell.record),
         }
+    }
+
+    /// The title of the skips, such as `23 skipped, for 4 reasons`.
+    pub fn skips_title(&self) -> String {
+        let cases = self.cell.cases.len() - self.ran.len();
+        format!("{cases} skipped, for {}", wording::count(self.skips.len(), "reason"))
+    }
+
+    /// Where no scenario ran, the reasons are the whole story.
+    pub fn shows_skips(&self) -> bool {
+        self.cell.record.exit() == Exit::Usage && self.problems.is_empty()
+    }
+
+    pub fn longest_phase(&self) -> Option<&'a PhaseRecord> {
+        self.cell.record.phases.iter().max_by(|a, b| a.seconds.total_cmp(&b.seconds))
     }
 
     pub fn has_asides(&self) -> bool {

@@ -11,7 +11,9 @@ use sha2::{Digest as _, Sha256};
 
 use self::cell::{Budget, CellView};
 use crate::text::clean;
-use crate::view::{Cell, Outcome, Problem, RunView, Tone, counts, grouped, problems, tally};
+use crate::view::{
+    Capabilities, Cell, Outcome, Problem, RunView, Tone, counts, grouped, problems, tally,
+};
 use crate::wording;
 
 const STYLE: &str = include_str!("../../templates/report.css");
@@ -61,7 +63,7 @@ pub(crate) fn render(view: &RunView) -> askama::Result<String> {
     let columns = grouped(view.cells.iter().map(|cell| (&*cell.id.cluster, ())));
     let clusters: Vec<_> = columns.into_iter().map(|(cluster, _)| cluster).collect();
     let mut rows = grouped(view.cells.iter().map(|cell| (&*cell.id.variant, cell.id)));
-    if rows.len() * clusters.len() > GRID_SQUARES {
+    if view.cells.len() < 2 || rows.len() * clusters.len() > GRID_SQUARES {
         rows.clear();
     }
     let grid = rows.into_iter().map(|(variant, ids)| {

@@ -1,4 +1,5 @@
-//! The closing summary: causes and fixes first, and the verdict last, where the eye lands.
+//! The closing summary: what failed and what was proven first, and the verdict last, where the eye
+//! lands.
 
 use std::path::{Path, PathBuf};
 
@@ -7,20 +8,24 @@ use pvcheck_model::record::{CellId, Exit, NO_FORBIDDEN};
 
 use super::finding::{evidence, remedy};
 use super::styled_text::{DIM, PLAIN, Palette, StyledText, style, tag};
-use crate::text::one_line;
-use crate::view::{Case, Outcome, Problem, RunView, Tone, counts, grouped, problems};
+use crate::text::{head_and_tail, one_line};
+use crate::view::{
+    Capabilities, Case, Outcome, Problem, RunView, Skip, Tone, counts, grouped, problems, skips,
+};
 use crate::wording::{self, DiffLine, count, some_of};
 
 /// How much of each list is shown. The reports hold the rest.
 const PROBLEMS: usize = 20;
 const ENTRIES: usize = 8;
-const SKIP_REASONS: usize = 3;
+const NAMES: usize = 60;
+const SKIP_REASONS: usize = 6;
+const REASON_BYTES: usize = 400;
+const CAPABILITY_TABLES: usize = 3;
 const DETAIL_LINES: usize = 25;
 const CELL_ROWS: usize = 30;
 
 pub(crate) fn summary(view: &RunView, palette: Palette) -> String {
     let mut out = StyledText::new(palette);
-    lint_warnings(&mut out, view);
     let problems = problems(view.cases());
     for shown in problems.iter().take(PROBLEMS) {
         problem(&mut out, shown);
@@ -31,11 +36,14 @@ pub(crate) fn summary(view: &RunView, palette: Palette) -> String {
             count(problems.len() - PROBLEMS, "more cause")
         ));
     }
+    lint_warnings(&mut out, view);
     repairs(&mut out, view);
     comparison(&mut out, view);
+    proven(&mut out, view);
     list(&mut out, view, "Notes", &PLAIN, &view.notes(), usize::MAX);
-    skips(&mut out, view);
+    skipped(&mut out, view);
     unused_permissions(&mut out, view);
+    capabilities(&mut out, view);
     cell_rows(&mut out, view);
     reproductions(&mut out, view);
     verdict(&mut out, view);
@@ -132,27 +140,53 @@ fn comparison(out: &mut StyledText, view: &RunView) {
     }
 }
 
-fn skips(out: &mut StyledText, view: &RunView) {
-    let skipped = view.cases().filter(|case| case.outcome == Outcome::Skipped);
-    let reasons = grouped(skipped.map(|case| (&case.record.message, &*case.record.scenario)));
-    if reasons.is_empty() {
+fn proven(out: &mut StyledText, view: &RunView) {
+    let scenarios = view.proven();
+    if !scenarios.is_empty() {
+        out.heading(if view.cells.len() > 1 { "Proven wherever they ran" } else { "Proven" });
+        out.prose(&[(&PLAIN, "  ")], 2, &PLAIN.green(), &some_of(scenarios, NAMES));
+    }
+}
+
+fn skipped(out: &mut StyledText, view: &RunView) {
+    let skips = skips(view.cases());
+    if skips.is_empty() {
         return;
     }
-    let names = |scenarios: Vec<&str>| {
-        some_of(
-            grouped(scenarios.into_iter().map(|name| (name, ()))).iter().map(|(name, _)| name),
-            12,
-        )
-    };
     // Where nothing could run, the reasons are the whole story.
-    if reasons.len() > SKIP_REASONS && view.run.exit() != Exit::Usage {
-        let all = names(reasons.into_iter().flat_map(|(_, scenarios)| scenarios).collect());
-        out.heading("Skipped");
-        return out.item(&DIM, &format!("{all} (report.html has the reasons)"));
-    }
+    let (reasons, bytes) = match view.run.exit() {
+        Exit::Usage => (skips.len(), usize::MAX),
+        _ if skips.len() <= SKIP_REASONS + 1 => (skips.len(), REASON_BYTES),
+        _ => (SKIP_REASONS, REASON_BYTES),
+    };
+    let (shown, rest) = skips.split_at(reasons);
     out.heading("Skipped");
-    for (reason, scenarios) in reasons {
-        out.item(&DIM, &format!("{}: {reason}", names(scenarios)));
+    for Skip { reason, names, .. } in shown {
+        out.item(&DIM, &format!("{}: {}", some_of(names, ENTRIES), head_and_tail(reason, bytes)));
+    }
+    if !rest.is_empty() {
+        let names = grouped(rest.iter().flat_map(|skip| &skip.names).map(|name| (name, ())));
+        let names = some_of(names.into_iter().map(|(name, _)| name), 2 * ENTRIES);
+        out.item(&DIM, &format!("{names}: report.html has their reasons"));
+    }
+}
+
+fn capabilities(out: &mut StyledText, view: &RunView) {
+    let tables = Capabilities::of_run(view);
+    for (table, cells) in tables.iter().take(CAPABILITY_TABLES) {
+        out.heading(&in_cells(view, "Capabilities", cells));
+        for group in table.groups() {
+            let label = format!("  {:9}", group.label);
+            let names = some_of(group.records.iter().map(|it| it.capability), NAMES);
+            out.prose(&[(&style(group.tone), &label)], label.len(), &PLAIN, &names);
+        }
+        if let Some(lines) = table.demand() {
+            out.prose(&[(&PLAIN, "  ")], 2, &DIM, Capabilities::HOW_TO_DEMAND);
+            out.code(&lines, |_| PLAIN.green());
+        }
+    }
+    if tables.len() > CAPABILITY_TABLES {
+        out.heading("report.html has the capabilities of the other cells");
     }
 }
 

@@ -2,8 +2,10 @@
 //!
 //! Every format starts from here, so that they cannot disagree.
 
+mod capabilities;
 mod outcome;
 mod problem;
+mod skips;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -11,11 +13,15 @@ use std::sync::LazyLock;
 
 use pvcheck_model::comparison::Change;
 use pvcheck_model::finding::{Finding, Severity};
-use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, LINT, RunRecord, Status};
+use pvcheck_model::record::{
+    CaseRecord, CellId, CellRecord, Exit, INSTALL, LINT, RunRecord, Status,
+};
 use pvcheck_model::reproduction::Verdict;
 
+pub(crate) use self::capabilities::Capabilities;
 pub(crate) use self::outcome::{Outcome, Tone};
 pub(crate) use self::problem::{Problem, problems};
+pub(crate) use self::skips::{Skip, skips};
 use crate::wording;
 
 #[derive(Clone, Copy)]
@@ -109,6 +115,17 @@ impl<'a> RunView<'a> {
 
     pub fn cases(&self) -> impl Iterator<Item = &Case<'a>> {
         self.cells.iter().flat_map(|cell| &cell.cases)
+    }
+
+    /// The scenarios that passed wherever they ran. Installing and linting prove nothing about
+    /// storage.
+    pub fn proven(&self) -> Vec<&'a str> {
+        let ran = self.cases().filter(|case| case.outcome != Outcome::Skipped);
+        let scenarios = grouped(ran.map(|case| (&*case.record.scenario, case.outcome)));
+        let passed = scenarios.into_iter().filter(|(scenario, outcomes)| {
+            ![INSTALL, LINT].contains(scenario) && outcomes.iter().all(|it| *it == Outcome::Passed)
+        });
+        passed.map(|(scenario, _)| scenario).collect()
     }
 
     /// The cases that failed in the baseline and now pass, as `CELL CASE`.

@@ -1,6 +1,8 @@
 //! Runs to report on, shared by the tests and the benchmark.
 
-use pvcheck_model::record::{CellId, CellRecord, RunRecord, Shard};
+use pvcheck_model::capability::{Capability, CapabilityRecord, Support};
+use pvcheck_model::phase::PhaseRecord;
+use pvcheck_model::record::{CaseRecord, CellId, CellRecord, RunRecord, Shard, Status};
 
 /// A version 1 `run.json` with every outcome. Never edit it: it stands for the files that users
 /// keep.
@@ -18,6 +20,33 @@ pub fn run_of(cells: Vec<CellRecord>) -> RunRecord {
 /// A run of one cell that passes.
 pub fn green() -> RunRecord {
     run_of(vec![frozen().cells.swap_remove(0)])
+}
+
+/// A green run with capabilities, phases and three skips for one reason. `text` is what a driver
+/// said.
+pub fn surveyed(text: &str) -> RunRecord {
+    let mut run = green();
+    let cell = &mut run.cells[0];
+    let capabilities = [
+        (Capability::Mount, Support::Works, false),
+        (Capability::Snapshots, Support::Works, true),
+        (Capability::Block, Support::Absent, false),
+        (Capability::Clone, Support::Works, false),
+        (Capability::Topology, Support::Unknown, false),
+    ];
+    cell.capabilities = Vec::from(capabilities.map(|(capability, support, declared)| {
+        CapabilityRecord { capability, support, declared, reason: text.into() }
+    }));
+    let phase = |(name, seconds): (&str, f64)| PhaseRecord { name: name.into(), seconds };
+    cell.phases = [("cluster", 4.0), ("scenarios", 21.5)].map(phase).into();
+    cell.cases.extend(["burst", "slow", "slower"].map(|name| CaseRecord {
+        name: name.into(),
+        scenario: name.into(),
+        status: Status::Skipped,
+        message: format!("{text}: run it with --scenario {name}"),
+        ..CaseRecord::default()
+    }));
+    run
 }
 
 /// A run of one cell in which a missing rule fails two cases.
@@ -82,5 +111,7 @@ pub fn tainted(text: &str) -> RunRecord {
     }
     let mut value = serde_json::from_str(FROZEN).expect("the frozen record is JSON");
     taint(&mut value, text);
-    serde_json::from_value(value).expect("only free text was changed")
+    let mut run: RunRecord = serde_json::from_value(value).expect("only free text was changed");
+    run.cells[0].capabilities = surveyed(text).cells.remove(0).capabilities;
+    run
 }

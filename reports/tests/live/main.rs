@@ -10,7 +10,7 @@ mod samples;
 use browser::{Browser, DOWN, ENTER, ESCAPE, RIGHT};
 use pvcheck_model::record::RunRecord;
 use pvcheck_reports::Format;
-use samples::{frozen, green, large, red, tainted};
+use samples::{frozen, green, large, red, surveyed, tainted};
 use serde_json::json;
 
 /// Opens the page from a folder that holds nothing else.
@@ -80,6 +80,22 @@ fn filters_narrow_the_cases_and_escape_clears_them() {
     assert_eq!((cases().len(), browser.visible("#nothing").len()), (0, 1));
     browser.press(ESCAPE);
     assert_eq!(browser.visible(".cell").len(), 5);
+    assert_eq!(browser.console(), json!([]));
+}
+
+#[test]
+fn skips_stay_folded_until_a_filter_asks_for_them() {
+    let browser = opened(&surveyed("opt-in"));
+    assert_eq!(browser.visible(".skips summary, .skips th"), ["4 skipped, for 2 reasons"]);
+    assert_eq!(browser.visible(".capabilities pre"), ["capabilities:\n  clone: true\n"]);
+    browser.click(".phases summary");
+    assert!(browser.visible(".phases tr")[1].starts_with("scenarios21.5s"));
+
+    browser.click(".chip[data-outcome=skipped]");
+    assert_eq!(browser.visible(".cases tbody th")[0], "burst, slow, slower");
+    assert_eq!(browser.visible("#shown"), ["4 cases in 1 cell"]);
+    browser.press(ESCAPE);
+    assert!(browser.visible(".skips th").is_empty());
     assert_eq!(browser.console(), json!([]));
 }
 

@@ -5,7 +5,7 @@ use pvcheck_model::input::Source;
 use pvcheck_model::record::{CaseRecord, RunRecord, Status};
 use pvcheck_reports::Format;
 
-use crate::samples::{frozen, green, red};
+use crate::samples::{frozen, green, red, surveyed};
 use crate::screen::{actions, events, log, shown};
 
 /// The lines of a log that the runner would obey, besides the pair that stops and resumes it.
@@ -106,6 +106,18 @@ fn the_summary_names_the_cause_the_fix_and_each_outcome() {
         "no resizer yet",
         "2 new failures",
         "| ✅ | stable | kind-1.34 | 5 passed, 1 skipped | 31.5s |",
+    ] {
+        assert!(text.contains(expected), "no `{expected}` in:\n{text}");
+    }
+}
+
+#[test]
+fn the_summary_folds_the_skips_and_says_how_to_demand_what_works() {
+    let text = Format::Markdown.render(&surveyed("a | b")).unwrap();
+    for expected in [
+        "<summary>4 skipped, for 2 reasons</summary>",
+        "| `block` | ➖ absent | a \\| b |",
+        "```yaml\ncapabilities:\n  clone: true\n```",
     ] {
         assert!(text.contains(expected), "no `{expected}` in:\n{text}");
     }

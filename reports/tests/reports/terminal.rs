@@ -2,7 +2,7 @@ use pvcheck_model::event::Event;
 use pvcheck_model::record::{CaseRecord, Signal, Status};
 use pvcheck_reports::{Format, Palette, Screen, findings_text};
 
-use crate::samples::{frozen, green, large, red};
+use crate::samples::{frozen, green, large, red, surveyed};
 use crate::screen::{events, log, shown};
 
 #[test]
@@ -44,7 +44,7 @@ fn every_outcome_and_change_has_its_own_words() {
 }
 
 #[test]
-fn many_skips_take_one_line_unless_nothing_ran() {
+fn many_reasons_take_a_few_lines_unless_nothing_ran() {
     let mut run = green();
     run.cells[0].cases.extend((0..40).map(|number| CaseRecord {
         name: format!("optional-{number}"),
@@ -54,7 +54,7 @@ fn many_skips_take_one_line_unless_nothing_ran() {
         ..CaseRecord::default()
     }));
     let text = shown(log(), &events(&run));
-    assert_eq!(text.lines().filter(|line| line.contains("optional-")).count(), 1, "{text}");
+    assert_eq!(text.lines().filter(|line| line.contains("optional-")).count(), 6, "{text}");
 
     run.cells[0].cases.retain(|case| case.status == Status::Skipped);
     let text = Format::Text.render(&run).unwrap();
@@ -62,6 +62,26 @@ fn many_skips_take_one_line_unless_nothing_ran() {
         text.contains("optional-39: reason 39") && text.contains("nothing was proved"),
         "{text}"
     );
+}
+
+#[test]
+fn what_was_proven_comes_before_the_skips_and_the_capabilities_end_it() {
+    let text = Format::Text.render(&surveyed("opt-in")).unwrap();
+    let places = [
+        "Proven\n  claim-lifecycle, ",
+        "  - burst, slow, slower: opt-in: run it with --scenario NAME\n",
+        "  works    mount, snapshots, clone\n  absent   block\n  unknown  topology\n",
+        "         capabilities:\n           clone: true\n\nPASSED",
+    ]
+    .map(|part| text.find(part).unwrap_or_else(|| panic!("no {part:?} in:\n{text}")));
+    assert!(places.is_sorted(), "{text}");
+}
+
+#[test]
+fn a_scenario_that_failed_in_one_cell_is_not_proven() {
+    let text = Format::Text.render(&large(130)).unwrap();
+    let proven = text.lines().skip_while(|line| !line.starts_with("Proven")).nth(1).unwrap();
+    assert!(proven.contains("burst") && !proven.contains("claim-lifecycle"), "{text}");
 }
 
 #[test]

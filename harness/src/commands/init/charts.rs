@@ -1,0 +1,92 @@
+//! Finds the charts that a repository works on, and not the releases that it keeps beside them.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::input::read_text;
+use pvcheck_model::yaml;
+use regex::Regex;
+use walkdir::{DirEntry, WalkDir};
+
+/// Deep enough for `deploy/helm/charts/NAME`.
+const SEARCH_DEPTH: usize = 4;
+
+struct Found {
+    folder: PathBuf,
+    name: String,
+    /// The release that its path names, as in `charts/v1.2.0/driver` or `charts/driver-1.2.0`.
+    release: Option<Release>,
+}
+
+/// Ordered from the oldest to the newest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Release {
+    numbers: Vec<u64>,
+    is_final: bool,
+}
+
+/// The folders of the current charts, and how many archived ones were left out.
+pub(super) fn find() -> Result<(Vec<String>, usize)> {
+    let all = search();
+    let current = all.iter().filter(|chart| !all.iter().any(|other| other.supersedes(chart)));
+    let current: Vec<_> = current.map(|chart| chart.folder.display().to_string()).collect();
+    if current.is_empty() {
+        let cause = "found no chart in or below this folder; name a target, as in `pvcheck init \
+            ./charts/my-driver`";
+        return Err(Error::Usage(cause.to_owned()));
+    }
+    let archived = all.len() - current.len();
+    Ok((current, archived))
+}
+
+impl Found {
+    /// `Chart.yaml` cannot tell, since a chart that is being worked on often has version 0.0.0.
+    fn supersedes(&self, other: &Self) -> bool {
+        self.name == other.name
+            && match (&self.release, &other.release) {
+                (_, None) => false,
+                (None, Some(_)) => true,
+                (Some(ours), Some(theirs)) => ours > theirs,
+            }
+    }
+}
+
+fn search() -> Vec<Found> {
+    let is_searched = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_foreign = name.starts_with('.') || ["vendor", "node_modules"].contains(&&*name);
+        entry.depth() == 0 || (entry.file_type().is_dir() && !is_foreign)
+    };
+    let walk = WalkDir::new(".").max_depth(SEARCH_DEPTH).sort_by_file_name();
+    let mut folders = walk.into_iter().filter_entry(is_searched);
+    let mut charts = Vec::new();
+    while let Some(entry) = folders.next() {
+        let Ok(entry) = entry else { continue };
+        let Ok(text) = read_text(&entry.path().join("Chart.yaml")) else { continue };
+        // What lies below a chart is its subcharts.
+        folders.skip_current_dir();
+        let documents = yaml::parse_documents(&text, "").unwrap_or_default();
+        let fields = documents.into_iter().next().map(|(fields, _)| fields).unwrap_or_default();
+        if fields["type"] != "library" {
+            let name = fields["name"].as_str().unwrap_or_default().to_owned();
+            charts.push(Found {
+                name,
+                release: release_in(entry.path()),
+                folder: entry.into_path(),
+            });
+        }
+    }
+    charts
+}
+
+fn release_in(path: &Path) -> Option<Release> {
+    static VERSION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?:^|[-_])v?([0-9]+(?:\.[0-9]+)+)(-.+)?$").expect("a valid pattern")
+    });
+    path.iter().rev().find_map(|folder| {
+        let version = VERSION.captures(folder.to_str()?)?;
+        let numbers = version[1].split('.').map(|it| it.parse().ok()).collect::<Option<_>>()?;
+        Some(Release { numbers, is_final: version.get(2).is_none() })
+    })
+}
