@@ -1,7 +1,7 @@
 # The nightly matrix. The charts have no version, so each night tests their latest releases.
 version: 1
 clusters: [kind, k3d]
-kubernetes: ["1.32", "1.33", "1.34"]
+kubernetes: ["1.35", "1.36", "1.37"]
 variants:
   - local-path
   - csi-reference
@@ -52,4 +52,4 @@ variants:
 exclude:
   - {variant: vendor-*, cluster: k3d}
 include:
-  - {variant: vendor-*, cluster: kind, kubernetes: "1.34", sidecars: newest}
+  - {variant: vendor-*, cluster: kind, kubernetes: "1.37", sidecars: newest}

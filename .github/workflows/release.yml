@@ -21,6 +21,7 @@ jobs:
           - { target: aarch64-apple-darwin, runner: macos-15 }
     env:
       TARGET: ${{ matrix.target }}
+      RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v6
         with:
@@ -30,8 +31,8 @@ jobs:
           sudo apt-get update && sudo apt-get install -y musl-tools
           echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
       - run: |
-          rustup toolchain install stable --profile minimal --target "$TARGET" --no-self-update
-          cargo +stable build --locked --release --package pvcheck --target "$TARGET"
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET" --no-self-update
+          cargo build --locked --release --package pvcheck --target "$TARGET"
       - name: Check the binary against the tag, outside the checkout
         run: |
           folder=$RUNNER_TEMP/pvcheck-$GITHUB_REF_NAME-$TARGET

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use pvcheck_host::Job;
 use pvcheck_host::engine::Engine;
-use pvcheck_host::tools::{Tool, Tools};
+use pvcheck_host::tools::{KubernetesRelease, Tool, Tools};
 use pvcheck_model::error::{Error, Result};
+use pvcheck_model::version::KubernetesVersion;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -70,8 +71,8 @@ impl ProviderKind {
         match self {
             Self::Auto | Self::Existing => None,
             Self::Local => Some(local::requirements(tools, job)),
-            Self::Kind => Some(containers::requirements::<Kind>(job)),
-            Self::K3d => Some(containers::requirements::<K3d>(job)),
+            Self::Kind => Some(containers::requirements::<Kind>(tools, job)),
+            Self::K3d => Some(containers::requirements::<K3d>(tools, job)),
         }
     }
 
@@ -119,11 +120,27 @@ impl ClusterSpec {
         }
     }
 
+    /// The Kubernetes version to render and lint for. An `auto` that is unresolved counts as kind.
+    pub fn kubernetes(&self) -> KubernetesVersion {
+        match self {
+            Self::Auto(spec) | Self::Kind(spec) => containers::kubernetes::<Kind>(spec),
+            Self::K3d(spec) => containers::kubernetes::<K3d>(spec),
+            Self::Local(spec) => spec.nodes.kubernetes.clone().unwrap_or_else(|| {
+                KubernetesRelease::default().to_string().parse().expect("a release is a version")
+            }),
+            Self::Existing(_) => containers::default_version(),
+        }
+    }
+
     /// Chooses the provider for `auto`, by what this machine has. Any other stays as it is.
-    pub fn resolve(&self, job: &Job) -> Result<Self> {
+    pub fn resolve(&self, tools: &Tools, job: &Job) -> Result<Self> {
         let Self::Auto(spec) = self else { return Ok(self.clone()) };
-        match Engine::find(job) {
-            Ok(_) => Ok(Self::Kind(spec.clone())),
+        let usable = Engine::find(job).and_then(|engine| {
+            let seen = containers::check_mounts(&engine, tools, job);
+            seen.inspect_err(|cause| job.step(format!("passing over kind: {cause}")))
+        });
+        match usable {
+            Ok(()) => Ok(Self::Kind(spec.clone())),
             Err(Error::Environment(_)) if cfg!(target_os = "linux") => {
                 spec.try_into().map(Self::Local)
             }
@@ -140,7 +157,7 @@ impl ClusterSpec {
         job: &Job,
     ) -> Result<Box<dyn Cluster>> {
         match self {
-            Self::Auto(_) => self.resolve(job)?.create(request, logs, job),
+            Self::Auto(_) => self.resolve(request.images.tools(), job)?.create(request, logs, job),
             Self::Local(spec) => local::create(spec, request, logs, job),
             Self::Kind(spec) => containers::create::<Kind>(spec, request, logs, job),
             Self::K3d(spec) => containers::create::<K3d>(spec, request, logs, job),

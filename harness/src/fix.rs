@@ -87,9 +87,10 @@ pub async fn repair(
 async fn patch(runner: &Runner, cell: &Cell, repairs: &Repairs) -> Option<Result<String, String>> {
     let changes = Vec::from_iter(repairs.pairs().map(|(old, new)| (old.cloned(), new.clone())));
     let package = cell.variant.package().filter(|_| !changes.is_empty())?.clone();
-    let (tools, version) = (runner.tools.clone(), cell.kubernetes().cloned());
+    let (tools, cluster) = (runner.tools.clone(), cell.cluster.clone());
     let written = blocking(move || {
-        let (kubernetes, services) = (version.as_ref(), &Services::pending());
+        let version = cluster.resolve(&tools, &Job::default())?.kubernetes();
+        let (kubernetes, services) = (Some(&version), &Services::pending());
         let context = RenderContext { tools: &tools, kubernetes, services };
         Ok(patch_sources(&package, &changes, &context, &Job::default()))
     });

@@ -1,7 +1,6 @@
 //! Lints a cell's releases, for `pvcheck lint` and for the start of a run.
 
 use pvcheck_diagnosis::lint::{self, Input, in_namespace};
-use pvcheck_host::tools::KubernetesRelease;
 use pvcheck_install::Rendered;
 use pvcheck_model::error::Result;
 use pvcheck_model::finding::Finding;
@@ -29,7 +28,7 @@ pub fn findings<'a>(
         objects: &objects,
         prerequisites: &prerequisites,
         previous: &previous.map(placed).unwrap_or_default(),
-        kubernetes: cell.kubernetes().map_or(KubernetesRelease::default().minor(), |it| it.minor),
+        kubernetes: cell.cluster.kubernetes().minor,
         is_cluster_empty: cell.is_throwaway(),
         capabilities: &cell.variant.capabilities,
         allow: &cell.variant.allow,

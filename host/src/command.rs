@@ -28,10 +28,16 @@ pub struct Command {
     args: Vec<OsString>,
     env: Vec<(OsString, Option<OsString>)>,
     folder: Option<PathBuf>,
-    stdin: Option<Vec<u8>>,
+    stdin: Option<Input>,
     deadline: Duration,
     label: Option<String>,
     joins_streams: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Input {
+    Bytes(Vec<u8>),
+    File(PathBuf),
 }
 
 impl Command {
@@ -80,7 +86,19 @@ impl Command {
 
     /// Gives the program `bytes` as its input.
     pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
-        self.stdin = Some(bytes.into());
+        self.stdin = Some(Input::Bytes(bytes.into()));
+        self
+    }
+
+    /// Gives the program a file as its input.
+    pub fn stdin_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.stdin = Some(Input::File(file.into()));
+        self
+    }
+
+    /// Changes how long the program may run.
+    pub fn with_deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
         self
     }
 
@@ -189,7 +207,8 @@ impl Command {
         }
         match &self.stdin {
             None => expression.stdin_null(),
-            Some(bytes) => expression.stdin_bytes(bytes.clone()),
+            Some(Input::Bytes(bytes)) => expression.stdin_bytes(bytes.clone()),
+            Some(Input::File(file)) => expression.stdin_path(file),
         }
     }
 }

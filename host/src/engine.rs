@@ -18,6 +18,10 @@ const QUICK: Duration = Duration::from_secs(60);
 /// For calls that move an image.
 pub const TRANSFER: Duration = Duration::from_secs(15 * 60);
 
+const ABSENT_IMAGE: &str = "pvcheck.invalid/absent";
+/// What Docker says of a bind mount whose source it cannot find.
+const ABSENT_MOUNT: &str = "bind source path does not exist";
+
 /// Which containers to list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Which {
@@ -48,6 +52,10 @@ impl Engine {
         for client in clients {
             // Unlike `info`, this asks the engine one cheap question and runs no client plugins.
             match Command::new(client, ANSWER).args(["ps", "--quiet", "--last=1"]).run(job) {
+                // kind starts nodes in another way for Podman, and has to be told.
+                Ok(_) if *client == "docker" && docker_is_podman(job) => {
+                    return Self::first_of(&["podman"], job);
+                }
                 Ok(_) => return Ok(Self { client: (*client).to_owned() }),
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
                 Err(Error::Command(failure)) => causes.push(match failure.ending {
@@ -67,6 +75,35 @@ impl Engine {
     /// The client's name, such as `docker`.
     pub fn client(&self) -> &str {
         &self.client
+    }
+
+    /// Fails if the engine is known not to see what is written below `folder`, as when it runs on
+    /// another machine or beside pvcheck's own container.
+    pub fn check_sees(&self, folder: &Path, job: &Job) -> Result<()> {
+        // The other machine may well have a folder of the same name, but not this new one.
+        let fresh = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
+        let fresh = fresh.cannot(format_args!("write to {}", folder.display()))?;
+        let source = fresh.path().to_string_lossy().replace('"', "\"\"");
+        let mount = format!("--mount=type=bind,\"source={source}\",target=/probe");
+        // Docker checks the mounts before it misses the image, so nothing is ever created.
+        match self.command(["create", "--pull=never", &mount, ABSENT_IMAGE]).run(job) {
+            Err(Error::Command(failure)) if failure.output.contains(ABSENT_MOUNT) => {
+                Err(Error::Environment(format!(
+                    "the engine behind `{}` cannot see {}, from which the nodes mount files: it \
+                     runs on another machine, in another container (as with DOCKER_HOST, a \
+                     mounted socket or GitLab's dind), or in a VM that does not share the folder",
+                    self.client,
+                    folder.display()
+                )))
+            }
+            _ => job.check(),
+        }
+    }
+
+    /// Whether containers get cgroup v1, if the engine says.
+    pub fn has_cgroup_v1(&self, job: &Job) -> bool {
+        let version = self.command(["info", "--format={{.CgroupVersion}}"]).run(job);
+        version.is_ok_and(|version| version.trim() == "1")
     }
 
     /// Whether the engine holds `image`.
@@ -129,4 +166,10 @@ impl Engine {
         let save = Command::new(&self.client, TRANSFER).args(["save", "--output"]);
         save.arg(file).arg(image).with_progress(format!("saving {image}")).run(job).map(drop)
     }
+}
+
+/// Podman gives the name that it was called by, in lower case, where Docker says `Docker version`.
+fn docker_is_podman(job: &Job) -> bool {
+    let printed = Command::new("docker", ANSWER).arg("--version").run(job).unwrap_or_default();
+    printed.starts_with("podman version") || printed.starts_with("docker version")
 }

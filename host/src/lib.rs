@@ -9,6 +9,7 @@ pub mod cache;
 pub mod command;
 pub mod elf;
 pub mod engine;
+pub mod http;
 mod job;
 pub mod locked_folder;
 pub mod tail;

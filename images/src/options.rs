@@ -38,7 +38,6 @@ pub struct ImageOptions {
 impl ImageOptions {
     /// No loads, recipes or mirrors; the rest is read from the environment.
     pub fn new(tools: Tools) -> Self {
-        let linux_binary = std::env::var_os(LINUX_BINARY_VARIABLE).filter(|path| !path.is_empty());
         Self {
             tools,
             pull: Pull::Auto,
@@ -47,8 +46,17 @@ impl ImageOptions {
             recipes: Vec::new(),
             built_in: Vec::new(),
             mirrors: BTreeMap::new(),
-            linux_binary: linux_binary.map(PathBuf::from),
+            linux_binary: linux_binary(),
             docker_config: registry::credentials::default_file(),
         }
     }
+}
+
+/// Whether there is a build of pvcheck for recipes that hold it.
+pub fn has_linux_build() -> bool {
+    cfg!(target_os = "linux") || linux_binary().is_some()
+}
+
+fn linux_binary() -> Option<PathBuf> {
+    std::env::var_os(LINUX_BINARY_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
 }

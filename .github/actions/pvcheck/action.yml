@@ -21,16 +21,19 @@ inputs:
     description: The results folder.
     default: pvcheck-results
   artifact:
-    description: The name under which the results are uploaded; a shard adds its number. Empty uploads nothing.
+    description: The name under which the results are uploaded; a shard and a matrix job add their numbers. Empty uploads nothing.
     default: pvcheck-results
   binary:
-    description: A pvcheck to use. The default is to build this action's own version, once, and cache it.
+    description: A pvcheck to use. The default is the release that the action's ref names, else a build of that ref.
     default: ""
 
 outputs:
   exit-code:
     description: pvcheck's exit code. 1 is a failure of the provisioner, and 3 one of the environment.
     value: ${{ steps.pvcheck.outputs.exit-code }}
+  artifact:
+    description: The name under which the results were uploaded.
+    value: ${{ steps.prepare.outputs.artifact }}
   matrix:
     description: With `plan`, a matrix of one job for each cell.
     value: ${{ steps.pvcheck.outputs.matrix }}
@@ -46,9 +49,12 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_ARTIFACT: ${{ inputs.artifact }}
         INPUT_BINARY: ${{ inputs.binary }}
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
+        JOB_INDEX: ${{ strategy.job-index }}
+        JOB_TOTAL: ${{ strategy.job-total }}
 
-    - id: cache
-      if: inputs.binary == ''
+    - if: steps.prepare.outputs.cache-key != ''
       uses: actions/cache/restore@v5
       with:
         path: ${{ steps.prepare.outputs.binary }}
@@ -66,6 +72,16 @@ runs:
       with:
         path: ${{ steps.prepare.outputs.binary }}
         key: ${{ steps.prepare.outputs.cache-key }}
+
+    - id: tools
+      if: inputs.command == 'run'
+      uses: actions/cache/restore@v5
+      with:
+        path: |
+          ${{ steps.prepare.outputs.tools }}/tools/*-*
+          ${{ steps.prepare.outputs.tools }}/images
+        key: ${{ steps.prepare.outputs.tools-key }}
+        restore-keys: ${{ steps.prepare.outputs.tools-key }}
 
     - if: inputs.command == 'merge'
       uses: actions/download-artifact@v7
@@ -93,3 +109,20 @@ runs:
         path: ${{ inputs.out }}
         if-no-files-found: ignore
         overwrite: true
+
+    - id: fetched
+      if: always() && inputs.command == 'run'
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/steps.sh" fetched'
+      env:
+        TOOLS: ${{ steps.prepare.outputs.tools }}
+        TOOLS_KEY: ${{ steps.prepare.outputs.tools-key }}
+        RESTORED_KEY: ${{ steps.tools.outputs.cache-matched-key }}
+
+    - if: always() && steps.fetched.outputs.key != ''
+      uses: actions/cache/save@v5
+      with:
+        path: |
+          ${{ steps.prepare.outputs.tools }}/tools/*-*
+          ${{ steps.prepare.outputs.tools }}/images
+        key: ${{ steps.fetched.outputs.key }}

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::marker::PhantomData;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,13 +10,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pvcheck_host::Job;
 use pvcheck_host::command::shell_word;
 use pvcheck_host::engine::Which;
+use pvcheck_host::http::is_loopback;
 use pvcheck_images::Images;
 use pvcheck_model::error::{Context, Error, Result};
-use pvcheck_model::image::ImageRef;
+use pvcheck_model::image::{ImageRef, Pull};
+use serde_json::Value;
 
 use super::supply::Supply;
-use super::{AUDIT_LOG, ClusterTool, EngineRecord, Handle, RECORD_FILE};
-use crate::Cluster;
+use super::{AUDIT_LOG, CALL_DEADLINE, ClusterTool, EngineRecord, Handle, Nodes, RECORD_FILE};
+use crate::{Cluster, Kubelet};
 
 pub(super) struct ContainerCluster<T: ClusterTool> {
     handle: Handle,
@@ -48,7 +51,7 @@ impl<T: ClusterTool> ContainerCluster<T> {
     pub fn start(&mut self, tool: &T, preload: &[ImageRef], job: &Job) -> Result<()> {
         let (part, cancel) = job.part();
         // Images are built and packed while the nodes boot.
-        let batch = std::thread::scope(|scope| {
+        let mut batch = std::thread::scope(|scope| {
             let packing = scope
                 .spawn(|| self.supply.pack(preload, &tool.node_recipes(), &self.handle, &part));
             let booted = self.boot(tool, job).inspect_err(|_| cancel.cancel());
@@ -58,7 +61,12 @@ impl<T: ClusterTool> ContainerCluster<T> {
             T::ROLE_LABELS.map(|role| self.handle.containers::<T>(Some(role), Which::All, job));
         self.servers = servers?;
         self.nodes = [self.servers.clone(), workers?].concat();
-        self.supply.deliver::<T>(batch, &self.handle, self.first_node()?, job)
+        let nodes = self.nodes()?;
+        nodes.make_loop_devices(job)?;
+        if self.images.pull() == Pull::Auto {
+            batch.left_to_nodes.extend(T::system_images(&nodes, job)?);
+        }
+        self.supply.deliver::<T>(batch, &nodes, job)
     }
 
     fn boot(&self, tool: &T, job: &Job) -> Result<()> {
@@ -70,7 +78,8 @@ impl<T: ClusterTool> ContainerCluster<T> {
         folder
             .write(RECORD_FILE, serde_json::to_vec(&record).cannot("write a cluster's record")?)?;
         job.step(format!("starting the {} cluster {}", T::TOOL, self.handle.name()));
-        tool.create(&self.handle, job)
+        tool.create(&self.handle, job)?;
+        check_port(&self.kubeconfig)
     }
 
     /// Whether the engine may hold anything of this cluster.
@@ -78,9 +87,10 @@ impl<T: ClusterTool> ContainerCluster<T> {
         self.handle.folder.path().join(RECORD_FILE).exists()
     }
 
-    fn first_node(&self) -> Result<&str> {
+    fn nodes(&self) -> Result<Nodes<'_>> {
         let none = || Error::Environment(format!("{} started no control-plane node", T::TOOL));
-        self.servers.first().map(String::as_str).ok_or_else(none)
+        let first = self.servers.first().ok_or_else(none)?;
+        Ok(Nodes { handle: &self.handle, first, all: &self.nodes })
     }
 }
 
@@ -90,7 +100,7 @@ impl<T: ClusterTool> Cluster for ContainerCluster<T> {
     }
 
     fn supply(&self, image: &ImageRef, job: &Job) -> Result<()> {
-        self.supply.one::<T>(image, &self.handle, self.first_node()?, job)
+        self.supply.one::<T>(image, &self.nodes()?, job)
     }
 
     fn audit_logs(&self) -> Result<Vec<Box<dyn Read + Send>>> {
@@ -111,6 +121,24 @@ impl<T: ClusterTool> Cluster for ContainerCluster<T> {
             }
             None => Ok(()),
         }
+    }
+
+    fn controls_kubelets(&self) -> bool {
+        T::KUBELET_UNIT.is_some()
+    }
+
+    fn set_kubelet(&self, node: &str, state: Kubelet, job: &Job) -> Result<()> {
+        // A node has the name of its container.
+        let unit = T::KUBELET_UNIT.filter(|_| self.nodes.iter().any(|known| known == node));
+        let unit = unit.ok_or_else(|| {
+            Error::Environment(format!("pvcheck cannot stop or start the kubelet of {node}"))
+        })?;
+        let verb = match state {
+            Kubelet::Stopped => "stop",
+            Kubelet::Running => "start",
+        };
+        let systemctl = self.handle.engine.command(["exec", node, "systemctl", verb, unit]);
+        systemctl.with_deadline(CALL_DEADLINE).run(job).map(drop)
     }
 
     fn export_logs(&self, folder: &Path, job: &Job) -> Result<()> {
@@ -138,6 +166,21 @@ impl<T: ClusterTool> Cluster for ContainerCluster<T> {
         } else {
             self.handle.folder.remove()
         }
+    }
+}
+
+/// An engine that shares our files may still publish its ports on a loopback that is not ours.
+fn check_port(kubeconfig: &Path) -> Result<()> {
+    let config: Value = pvcheck_model::yaml::read(kubeconfig)?;
+    let server = config["clusters"][0]["cluster"]["server"].as_str().unwrap_or_default();
+    let address = server.trim_start_matches("https://");
+    match is_loopback(server).then(|| TcpStream::connect(address)) {
+        Some(Err(error)) => Err(Error::Environment(format!(
+            "the cluster has started, but its API server is not at {address} ({error}): the engine \
+             publishes ports on another machine or in another container. Run pvcheck where the \
+             engine runs, or on Linux use `--cluster local`"
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -14,10 +14,10 @@ use pvcheck_model::input::{InputError, read_text};
 use pvcheck_model::yaml;
 use serde_json::{Value, json};
 
-use super::node_image::NodeImage;
+use super::node_image::{NodeImage, version_of};
 use super::{
     AUDIT_FLAGS, AUDIT_POLICY, CALL_DEADLINE, CREATE_DEADLINE, ClusterTool, Handle, NO_REGISTRY,
-    NODE_STATUS_INTERVAL, blame_config, mirrors, read_config,
+    NODE_STATUS_INTERVAL, Nodes, blame_config, mirrors, read_config,
 };
 use crate::{ClusterRequest, ContainerSpec};
 
@@ -26,6 +26,8 @@ const ALL_NODES: &str = "server:*;agent:*";
 /// What k3d prints when it refuses a config.
 const BAD_CONFIG: [&str; 3] =
     ["Schema Validation failed", "Cannot validate config file", "Configuration Validation"];
+const CONTAINERD_CONFIG: &str = "/var/lib/rancher/k3s/agent/etc/containerd/config.toml";
+const COREDNS_MANIFEST: &str = "/var/lib/rancher/k3s/server/manifests/coredns.yaml";
 /// The pause between two questions to a node that is still starting.
 const READY_RETRY: Duration = Duration::from_millis(100);
 
@@ -39,6 +41,8 @@ pub(crate) struct K3d {
     /// The `registries.yaml` of k3s, where pvcheck has something to add to the user's.
     registries: Option<Value>,
     pull: Pull,
+    create_deadline: Duration,
+    ready_deadline: Duration,
 }
 
 impl ClusterTool for K3d {
@@ -47,10 +51,17 @@ impl ClusterTool for K3d {
     const ROLE_LABELS: [&str; 2] = ["k3d.role=server", "k3d.role=agent"];
 
     const NODE_IMAGE: NodeImage = NodeImage::K3s;
+    const KUBELET_UNIT: Option<&str> = None;
 
     fn find_engine(job: &Job) -> Result<Engine> {
         // k3d speaks Docker's API, so only Docker's client is sure to see the same engine.
-        Engine::first_of(&["docker"], job)
+        let engine = Engine::first_of(&["docker"], job)?;
+        match engine.client() {
+            "docker" => Ok(engine),
+            other => Err(Error::Environment(format!(
+                "`docker` is {other} here, on which pvcheck runs kind but not k3d"
+            ))),
+        }
     }
 
     fn plan(spec: &ContainerSpec, request: &ClusterRequest) -> Result<Self> {
@@ -99,6 +110,8 @@ impl ClusterTool for K3d {
             file,
             registries,
             pull,
+            create_deadline: request.deadline(CREATE_DEADLINE),
+            ready_deadline: request.deadline(CALL_DEADLINE),
         })
     }
 
@@ -120,7 +133,7 @@ impl ClusterTool for K3d {
     fn create(&self, handle: &Handle, job: &Job) -> Result<()> {
         let policy = handle.folder.write("audit-policy.yaml", crate::audit_policy())?;
         let policy = policy.to_string_lossy().replace('@', r"\@");
-        let mut create = k3d(handle, CREATE_DEADLINE)
+        let mut create = k3d(handle, self.create_deadline)
             .args(["cluster", "create", &handle.name(), "--image", &self.image])
             .arg(format!("--agents={}", self.agents))
             .arg(format!("--no-lb={}", !self.load_balancer))
@@ -135,6 +148,12 @@ impl ClusterTool for K3d {
                     .iter()
                     .map(|(argument, nodes)| format!("--k3s-arg={argument}@{nodes}")),
             );
+        // From 1.35 on, the kubelet would refuse cgroup v1. Before 1.31, it would refuse the flag.
+        if version_of(&self.image).is_some_and(|version| version.minor >= 31)
+            && handle.engine.has_cgroup_v1(job)
+        {
+            create = create.arg(format!("--k3s-arg=--kubelet-arg=fail-cgroupv1=false@{ALL_NODES}"));
+        }
         if let Some(file) = &self.file {
             create = create.arg("--config").arg(file);
         }
@@ -149,20 +168,32 @@ impl ClusterTool for K3d {
         handle.folder.write("kubeconfig", kubeconfig)?;
 
         // k3s says that it is up before its API server is ready and its containerd has started.
-        for server in handle.containers::<Self>(Some(Self::ROLE_LABELS[0]), Which::All, job)? {
-            until_it_succeeds(
-                &handle.engine.command(["exec", &server, "kubectl", "get", "--raw=/readyz"]),
-                job,
-            )?;
-            until_it_succeeds(&handle.engine.command(["exec", &server, "ctr", "version"]), job)?;
+        let ready = |command: Command| until_it_succeeds(&command, self.ready_deadline, job);
+        let [servers, agents] =
+            Self::ROLE_LABELS.map(|role| handle.containers::<Self>(Some(role), Which::All, job));
+        let (servers, agents) = (servers?, agents?);
+        for server in &servers {
+            ready(handle.engine.command(["exec", server, "kubectl", "get", "--raw=/readyz"]))?;
+        }
+        for node in servers.iter().chain(&agents) {
+            ready(handle.engine.command(["exec", node, "ctr", "version"]))?;
         }
         Ok(())
     }
 
-    fn load(handle: &Handle, archive: &Path, job: &Job) -> Result<()> {
-        // The default mode hides errors.
-        let import = k3d(handle, TRANSFER).args(["image", "import", "--mode=direct", "--cluster"]);
-        import.arg(handle.name()).arg(archive).run(job).map(drop)
+    fn system_images(nodes: &Nodes, job: &Job) -> Result<Vec<ImageRef>> {
+        // A user's config may have turned CoreDNS off.
+        let read = format!("cat {CONTAINERD_CONFIG} {COREDNS_MANIFEST} || true");
+        Ok(images_named_in(&nodes.in_first(["sh", "-c", &read]).run(job)?))
+    }
+
+    fn load(nodes: &Nodes, archive: &Path, job: &Job) -> Result<()> {
+        // Of the modes of `k3d image import`, one hides errors and the other fails now and then.
+        let import = ["ctr", "--namespace=k8s.io", "images", "import", "--all-platforms", "-"];
+        nodes.all.iter().try_for_each(|node| {
+            let exec = nodes.handle.engine.command(["exec", "--interactive", node]).args(import);
+            exec.stdin_file(archive).with_deadline(TRANSFER).run(job).map(drop)
+        })
     }
 
     fn export_logs(handle: &Handle, folder: &Path, job: &Job) -> Result<()> {
@@ -216,6 +247,15 @@ fn pause_recipe() -> Recipe {
     }
 }
 
+/// The sandbox image in a config of containerd 1 or 2, and the images in a manifest.
+fn images_named_in(text: &str) -> Vec<ImageRef> {
+    let settings = text.lines().filter_map(|line| line.split_once(['=', ':']));
+    settings
+        .filter(|(key, _)| ["sandbox_image", "sandbox", "image"].contains(&key.trim()))
+        .filter_map(|(_, value)| value.trim().trim_matches(['"', '\'']).parse().ok())
+        .collect()
+}
+
 /// The name of one of k3d's own images, worked out as k3d does.
 fn helper_image(variable: &str, helper: &str, handle: &Handle, job: &Job) -> Result<String> {
     let set = |variable| std::env::var(variable).ok().filter(|value| !value.is_empty());
@@ -250,11 +290,11 @@ fn free_port() -> Result<u16> {
     Ok(address.cannot("find a free port")?.port())
 }
 
-fn until_it_succeeds(command: &Command, job: &Job) -> Result<()> {
+fn until_it_succeeds(command: &Command, deadline: Duration, job: &Job) -> Result<()> {
     let started = Instant::now();
     loop {
         match command.run(job) {
-            Err(Error::Command(_)) if started.elapsed() < CALL_DEADLINE => {
+            Err(Error::Command(_)) if started.elapsed() < deadline => {
                 std::thread::sleep(READY_RETRY)
             }
             outcome => return outcome.map(drop),
@@ -308,6 +348,16 @@ mod tests {
             arguments.iter().any(|(argument, _)| argument == "--disable=local-storage")
         };
         assert_eq!([false, true].map(disables), [true, false]);
+    }
+
+    #[test]
+    fn the_images_of_k3s_itself_are_read_from_its_files() {
+        let files = "  sandbox_image = \"a/pause:1\"\n  sandbox = 'a/pause:2'\nsandboxer = \"pod\"\n\
+                     \x20       image: \"b.test:5000/dns:3\"\n        imagePullPolicy: Always";
+        assert_eq!(
+            Vec::from_iter(images_named_in(files).iter().map(ToString::to_string)),
+            ["docker.io/a/pause:1", "docker.io/a/pause:2", "b.test:5000/dns:3"]
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ use pvcheck_model::input::InputError;
 use super::kind_config::Config;
 use super::node_image::NodeImage;
 use super::{
-    CALL_DEADLINE, CREATE_DEADLINE, ClusterTool, Handle, blame_config, mirrors, read_config,
+    CALL_DEADLINE, CREATE_DEADLINE, ClusterTool, Handle, Nodes, blame_config, mirrors, read_config,
 };
 use crate::{ClusterRequest, ContainerSpec};
 
@@ -32,6 +32,7 @@ pub(crate) struct Kind {
     /// The user's file, for messages.
     file: Option<PathBuf>,
     images: Vec<String>,
+    create_deadline: Duration,
 }
 
 impl ClusterTool for Kind {
@@ -41,6 +42,7 @@ impl ClusterTool for Kind {
         ["io.x-k8s.kind.role=control-plane", "io.x-k8s.kind.role=worker"];
 
     const NODE_IMAGE: NodeImage = NodeImage::Kind;
+    const KUBELET_UNIT: Option<&str> = Some("kubelet");
 
     fn find_engine(job: &Job) -> Result<Engine> {
         Engine::find(job)
@@ -66,7 +68,8 @@ impl ClusterTool for Kind {
             Pull::Never => config.forbid_pulls(),
         }
         .map_err(refuse)?;
-        Ok(Self { config, file, images: images.into_iter().collect() })
+        let create_deadline = request.deadline(CREATE_DEADLINE);
+        Ok(Self { config, file, images: images.into_iter().collect(), create_deadline })
     }
 
     fn engine_images(&self, _: &Handle, _: &Job) -> Result<Vec<String>> {
@@ -80,15 +83,15 @@ impl ClusterTool for Kind {
             handle.folder.write(&format!("node/{path}"), text)?;
         }
         // The nodes of a failed start are retained for their logs.
-        let create = kind(handle, ["create", "cluster"], CREATE_DEADLINE).arg("--retain");
+        let create = kind(handle, ["create", "cluster"], self.create_deadline).arg("--retain");
         let create = create.arg("--config").arg(handle.folder.write("kind.yaml", config)?);
         let created =
             create.arg("--kubeconfig").arg(handle.kubeconfig()).with_progress("kind").run(job);
         created.map(drop).map_err(|error| blame_config(error, self.file.as_deref(), &BAD_CONFIG))
     }
 
-    fn load(handle: &Handle, archive: &Path, job: &Job) -> Result<()> {
-        kind(handle, ["load", "image-archive"], TRANSFER).arg(archive).run(job).map(drop)
+    fn load(nodes: &Nodes, archive: &Path, job: &Job) -> Result<()> {
+        kind(nodes.handle, ["load", "image-archive"], TRANSFER).arg(archive).run(job).map(drop)
     }
 
     fn export_logs(handle: &Handle, folder: &Path, job: &Job) -> Result<()> {

@@ -48,6 +48,8 @@ impl Config {
         let kubelet = json!({
             "kind": "KubeletConfiguration",
             "nodeStatusUpdateFrequency": NODE_STATUS_INTERVAL,
+            // From 1.35 on, the kubelet would refuse cgroup v1. Before 1.31, kubeadm drops the key.
+            "failCgroupV1": false,
         });
         list(&mut document, PATCHES)?.insert(0, yaml::to_config(&kubelet).into());
         let mut config = Self { document, files: BTreeMap::new() };

@@ -5,6 +5,7 @@ mod k3d;
 mod kind;
 mod kind_config;
 mod node_image;
+mod nodes;
 mod supply;
 
 use std::path::{Path, PathBuf};
@@ -16,8 +17,9 @@ use pvcheck_host::engine::{Engine, Which};
 use pvcheck_host::locked_folder::LockedFolder;
 use pvcheck_host::tools::{Tool, Tools};
 use pvcheck_model::error::{Context, Error, Result};
-use pvcheck_model::image::Recipe;
+use pvcheck_model::image::{ImageRef, Recipe};
 use pvcheck_model::input::{InputError, read_text};
+use pvcheck_model::version::KubernetesVersion;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -25,6 +27,8 @@ use self::cluster::ContainerCluster;
 pub(crate) use self::k3d::K3d;
 pub(crate) use self::kind::Kind;
 use crate::containers::node_image::NodeImage;
+pub(crate) use crate::containers::node_image::default_version;
+use crate::containers::nodes::Nodes;
 use crate::{Cluster, ClusterRequest, ContainerSpec, Requirements};
 
 /// Where the API server finds its policy and writes its log, inside a node.
@@ -61,6 +65,8 @@ pub(crate) trait ClusterTool: Sized + Send + Sync + 'static {
 
     /// Who publishes its stock node image.
     const NODE_IMAGE: NodeImage;
+    /// The systemd unit of a node's kubelet, where that is a process of its own.
+    const KUBELET_UNIT: Option<&str>;
 
     fn find_engine(job: &Job) -> Result<Engine>;
     /// Reads and checks the user's settings. It starts nothing.
@@ -71,9 +77,13 @@ pub(crate) trait ClusterTool: Sized + Send + Sync + 'static {
     fn node_recipes(&self) -> Vec<Recipe> {
         Vec::new()
     }
+    /// The images that the started nodes pull for themselves.
+    fn system_images(_nodes: &Nodes, _job: &Job) -> Result<Vec<ImageRef>> {
+        Ok(Vec::new())
+    }
     /// Returns once the API server and the nodes' runtimes answer, and the kubeconfig is written.
     fn create(&self, handle: &Handle, job: &Job) -> Result<()>;
-    fn load(handle: &Handle, archive: &Path, job: &Job) -> Result<()>;
+    fn load(nodes: &Nodes, archive: &Path, job: &Job) -> Result<()>;
     fn export_logs(handle: &Handle, folder: &Path, job: &Job) -> Result<()>;
     fn delete(handle: &Handle, job: &Job) -> Result<()>;
 }
@@ -164,9 +174,26 @@ fn remove<T: ClusterTool>(
     Ok(Some(cluster))
 }
 
-pub(crate) fn requirements<T: ClusterTool>(job: &Job) -> Requirements {
-    let engine = T::find_engine(job).map(|engine| engine.client().to_owned());
+/// Fails if `engine` could not mount the files of a cluster's record.
+pub(crate) fn check_mounts(engine: &Engine, tools: &Tools, job: &Job) -> Result<()> {
+    engine.check_sees(&records(tools), job)
+}
+
+fn usable_engine<T: ClusterTool>(tools: &Tools, job: &Job) -> Result<Engine> {
+    let engine = T::find_engine(job)?;
+    check_mounts(&engine, tools, job).map(|()| engine)
+}
+
+pub(crate) fn requirements<T: ClusterTool>(tools: &Tools, job: &Job) -> Requirements {
+    let engine = usable_engine::<T>(tools, job).map(|engine| engine.client().to_owned());
     Requirements { host: ("engine", engine), tools: vec![T::TOOL] }
+}
+
+/// The Kubernetes that the nodes will run, as far as their image's name tells.
+pub(crate) fn kubernetes<T: ClusterTool>(spec: &ContainerSpec) -> KubernetesVersion {
+    let in_config = || T::NODE_IMAGE.named_in(spec.config.as_deref()?);
+    let tagged = || node_image::version_of(&spec.image.clone().or_else(in_config)?);
+    spec.nodes.kubernetes.clone().or_else(tagged).unwrap_or_else(default_version)
 }
 
 pub(crate) fn check<T: ClusterTool>(spec: &ContainerSpec) -> Result<()> {
@@ -180,9 +207,10 @@ pub(crate) fn create<T: ClusterTool>(
     job: &Job,
 ) -> Result<Box<dyn Cluster>> {
     let (tool, tools) = (T::plan(spec, request)?, request.images.tools());
-    let engine = T::find_engine(job).map_err(|error| match error {
+    let engine = usable_engine::<T>(tools, job).map_err(|error| match error {
         Error::Environment(cause) => Error::Environment(format!(
-            "{cause}\n{} needs one: start Docker, or on Linux use `--cluster local`",
+            "{cause}\n{} needs an engine on this machine: start Docker, or on Linux use \
+             `--cluster local`",
             T::TOOL
         )),
         other => other,

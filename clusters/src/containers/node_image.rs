@@ -1,14 +1,16 @@
 //! Which node image a cluster runs.
 
-use pvcheck_host::tools::KubernetesRelease;
+use std::path::Path;
+
 use pvcheck_model::error::{Error, Result};
 use pvcheck_model::image::ImageRef;
 use pvcheck_model::version::KubernetesVersion;
 
+use super::read_config;
 use crate::ContainerSpec;
 
 /// For each minor version of Kubernetes 1, a patch release that both kind and k3s publish.
-const PATCHES: [(u32, u32); 11] = [
+const PATCHES: [(u32, u32); 12] = [
     (26, 15),
     (27, 16),
     (28, 15),
@@ -18,9 +20,27 @@ const PATCHES: [(u32, u32); 11] = [
     (32, 11),
     (33, 7),
     (34, 3),
-    (35, 0),
-    (36, 1),
+    (35, 8),
+    (36, 4),
+    (37, 0),
 ];
+
+/// The newest Kubernetes in the table, whatever kind or k3d would pick.
+pub(crate) fn default_version() -> KubernetesVersion {
+    minor_version(PATCHES[PATCHES.len() - 1].0)
+}
+
+/// The minor version in a node image's tag, if that is written as the stock images' are.
+pub(super) fn version_of(image: &str) -> Option<KubernetesVersion> {
+    let tag = image.parse::<ImageRef>().ok()?.tag?;
+    let version = tag.parse::<KubernetesVersion>().ok()?;
+    let is_release = tag.starts_with("v1.") && version.patch.is_some() && version.minor >= 16;
+    is_release.then(|| minor_version(version.minor))
+}
+
+fn minor_version(minor: u32) -> KubernetesVersion {
+    format!("1.{minor}").parse().expect("two numbers are a version")
+}
 
 /// Who publishes the stock image.
 #[derive(Clone, Copy)]
@@ -40,10 +60,17 @@ impl NodeImage {
         }
     }
 
-    /// The default is the same Kubernetes as on the local provider, whatever kind or k3d would
-    /// pick.
     pub fn default_image(self) -> Result<String> {
-        self.image(&KubernetesRelease::default().to_string().parse().map_err(Error::Usage)?)
+        self.image(&default_version())
+    }
+
+    /// The first node's image in a user's config. One that cannot be read is reported elsewhere.
+    pub fn named_in(self, config: &Path) -> Option<String> {
+        let holder = match self {
+            Self::Kind => read_config(config, "Cluster").ok()?["nodes"][0].clone(),
+            Self::K3s => read_config(config, "Simple").ok()?,
+        };
+        holder["image"].as_str().map(String::from)
     }
 
     fn image(self, version: &KubernetesVersion) -> Result<String> {
@@ -96,6 +123,16 @@ mod tests {
             (NodeImage::K3s, "v1.29.3-k3s1", "rancher/k3s:v1.29.3-k3s1"),
         ] {
             assert_eq!(image_for(stock, version).unwrap(), format!("docker.io/{image}"));
+        }
+    }
+
+    #[test]
+    fn a_tag_tells_its_version_only_if_it_looks_like_a_stock_one() {
+        let version = |image| version_of(image).map(|version| version.to_string());
+        assert_eq!(version("rancher/k3s:v1.29.3-k3s1").as_deref(), Some("1.29"));
+        assert_eq!(version("kindest/node:v1.37.0").as_deref(), Some("1.37"));
+        for image in ["own", "own:1.30", "own:v1.2.3", "own:v2.30.0"] {
+            assert_eq!(version(image), None, "{image}");
         }
     }
 

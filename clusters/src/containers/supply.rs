@@ -4,30 +4,35 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use pvcheck_host::Job;
-use pvcheck_images::{Image, Images, go_architecture};
+use pvcheck_images::{Image, Images};
 use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::image::{ImageRef, Recipe};
 use pvcheck_model::sync::lock;
 use tempfile::NamedTempFile;
 
-use super::{ClusterTool, Handle};
+use super::{ClusterTool, Handle, Nodes};
 
 pub(super) struct Supply {
     images: Arc<Images>,
     /// The names that need nothing more from us, each with the ID that it had then.
     supplied: Mutex<BTreeMap<ImageRef, Option<String>>>,
+    /// For each registry that a node has tried, whether it could pull.
+    node_reaches: Mutex<BTreeMap<String, bool>>,
 }
 
 /// Images on their way to the nodes.
+#[derive(Default)]
 pub(super) struct Batch {
-    names: Vec<ImageRef>,
-    /// Absent where the nodes pull them all.
+    /// The names of the images in the archive.
+    packed: Vec<ImageRef>,
     archive: Option<NamedTempFile>,
+    /// The images that the nodes should pull, if they can.
+    pub left_to_nodes: Vec<ImageRef>,
 }
 
 impl Supply {
     pub fn new(images: Arc<Images>) -> Self {
-        Self { images, supplied: Mutex::default() }
+        Self { images, supplied: Mutex::default(), node_reaches: Mutex::default() }
     }
 
     /// Packs `recipes` and those of `wanted` that can be had. A manifest may name an image that
@@ -39,100 +44,114 @@ impl Supply {
         handle: &Handle,
         job: &Job,
     ) -> Result<Batch> {
-        let outcomes: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                wanted.iter().map(|name| scope.spawn(|| self.ours(name, job))).collect();
-            threads.into_iter().map(|thread| thread.join().ok()?.ok()).collect()
-        });
+        let ours = |name: &ImageRef| {
+            (!self.images.left_to_node(name, job)).then(|| self.images.resolve(name, job))
+        };
+        let (mut images, mut left_to_nodes) = (Vec::new(), Vec::new());
+        for (name, outcome) in wanted.iter().zip(for_each_at_once(wanted, ours)) {
+            match outcome {
+                Some(image) => images.extend(image),
+                None => left_to_nodes.push(name.clone()),
+            }
+        }
         job.check()?;
-        let names = wanted.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_some());
-        let names = names.map(|(name, _)| name.clone()).collect();
-        let mut images: Vec<_> = outcomes.into_iter().flatten().flatten().collect();
         for recipe in recipes {
             images.push(self.images.assemble(recipe, job)?);
         }
-        Batch::of(names, &images, handle)
+        Ok(Batch { left_to_nodes, ..Batch::of(&images, handle)? })
     }
 
-    pub fn deliver<T: ClusterTool>(
-        &self,
-        batch: Batch,
-        handle: &Handle,
-        node: &str,
-        job: &Job,
-    ) -> Result<()> {
-        if let Some(archive) = &batch.archive {
-            check_processor(handle, node, job)?;
-            job.step("loading images into the nodes");
-            T::load(handle, archive.path(), job)?;
+    pub fn deliver<T: ClusterTool>(&self, batch: Batch, nodes: &Nodes, job: &Job) -> Result<()> {
+        self.load::<T>(&batch, nodes, job)?;
+        if !batch.left_to_nodes.is_empty() {
+            let unpullable = self.unpullable(&batch.left_to_nodes, nodes, job)?;
+            // What we cannot get either stays with the nodes, whose pods may have a pull secret.
+            let images = for_each_at_once(&unpullable, |name| self.images.resolve(name, job));
+            job.check()?;
+            let images = Vec::from_iter(images.into_iter().flatten());
+            self.load::<T>(&Batch::of(&images, nodes.handle)?, nodes, job)?;
+            self.note_supplied(&batch.left_to_nodes);
         }
-        let with_id = |name: &ImageRef| (name.clone(), self.images.id_of(name));
-        lock(&self.supplied).extend(batch.names.iter().map(with_id));
         Ok(())
     }
 
-    pub fn one<T: ClusterTool>(
-        &self,
-        name: &ImageRef,
-        handle: &Handle,
-        node: &str,
-        job: &Job,
-    ) -> Result<()> {
+    pub fn one<T: ClusterTool>(&self, name: &ImageRef, nodes: &Nodes, job: &Job) -> Result<()> {
         if lock(&self.supplied).get(name) == Some(&self.images.id_of(name)) {
             return Ok(());
         }
-        let not_ours = self.images.left_to_node(name, job)
-            || !self.images.overrides(name) && node_has(handle, node, name, job)?;
-        let image = (!not_ours).then(|| self.images.resolve(name, job)).transpose()?;
-        self.deliver::<T>(
-            Batch::of(vec![name.clone()], image.as_slice(), handle)?,
-            handle,
-            node,
-            job,
-        )
+        let batch = if self.images.left_to_node(name, job) {
+            Batch { left_to_nodes: vec![name.clone()], ..Batch::default() }
+        } else if !self.images.overrides(name) && nodes.images(job)?.contains(name) {
+            self.note_supplied(std::slice::from_ref(name));
+            return Ok(());
+        } else {
+            Batch::of(&[self.images.resolve(name, job)?], nodes.handle)?
+        };
+        self.deliver::<T>(batch, nodes, job)
     }
 
-    /// The image, unless the nodes pull it themselves.
-    fn ours(&self, name: &ImageRef, job: &Job) -> Result<Option<Arc<Image>>> {
-        (!self.images.left_to_node(name, job)).then(|| self.images.resolve(name, job)).transpose()
+    fn load<T: ClusterTool>(&self, batch: &Batch, nodes: &Nodes, job: &Job) -> Result<()> {
+        if let Some(archive) = &batch.archive {
+            nodes.check_processor(job)?;
+            job.step("loading images into the nodes");
+            T::load(nodes, archive.path(), job)?;
+        }
+        self.note_supplied(&batch.packed);
+        Ok(())
+    }
+
+    fn note_supplied(&self, names: &[ImageRef]) {
+        let with_id = |name: &ImageRef| (name.clone(), self.images.id_of(name));
+        lock(&self.supplied).extend(names.iter().map(with_id));
+    }
+
+    /// Those of `names` that the nodes lack, and whose registry they cannot pull from. This
+    /// machine cannot tell, since a node may lack its proxy or its authorities.
+    fn unpullable(&self, names: &[ImageRef], nodes: &Nodes, job: &Job) -> Result<Vec<ImageRef>> {
+        let held = nodes.images(job)?;
+        let lacking = names.iter().filter(|name| !held.contains(name));
+        let mut reaches = lock(&self.node_reaches);
+        let untried = lacking.clone().filter(|name| !reaches.contains_key(&name.registry));
+        let trials = BTreeMap::from_iter(untried.map(|name| (&name.registry, name)));
+        let trials = Vec::from_iter(trials.into_values().cloned());
+        let outcomes = for_each_at_once(&trials, |name| nodes.pull(name, job));
+        job.check()?;
+        for (name, outcome) in trials.iter().zip(outcomes) {
+            if let Err(error) = &outcome {
+                job.step(format!(
+                    "pulling from {} for the nodes, which cannot pull {name}: {}",
+                    name.registry,
+                    last_words(error)
+                ));
+            }
+            reaches.insert(name.registry.clone(), outcome.is_ok());
+        }
+        Ok(lacking.filter(|name| reaches.get(&name.registry) == Some(&false)).cloned().collect())
     }
 }
 
 impl Batch {
-    fn of(names: Vec<ImageRef>, images: &[Arc<Image>], handle: &Handle) -> Result<Self> {
+    fn of(images: &[Arc<Image>], handle: &Handle) -> Result<Self> {
         if images.is_empty() {
-            return Ok(Self { names, archive: None });
+            return Ok(Self::default());
         }
         let archive = NamedTempFile::with_suffix_in(".tar", handle.folder.path());
         let archive = archive.cannot("make an image archive")?;
         Image::write_all(&Vec::from_iter(images.iter().map(Arc::as_ref)), archive.as_file())?;
-        Ok(Self { names, archive: Some(archive) })
+        let packed = images.iter().map(|image| image.name.clone()).collect();
+        Ok(Self { packed, archive: Some(archive), left_to_nodes: Vec::new() })
     }
 }
 
-/// Node images come with some images already in them, such as the bundled provisioner's.
-fn node_has(handle: &Handle, node: &str, name: &ImageRef, job: &Job) -> Result<bool> {
-    let list = handle.engine.command([
-        "exec",
-        node,
-        "ctr",
-        "--namespace=k8s.io",
-        "images",
-        "list",
-        "--quiet",
-    ]);
-    Ok(list.run(job)?.lines().any(|line| line.parse().as_ref() == Ok(name)))
+fn for_each_at_once<T: Send>(names: &[ImageRef], work: impl Fn(&ImageRef) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = names.iter().map(|name| scope.spawn(|| work(name))).collect();
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
 }
 
-/// Images are made for this machine's processor, which a remote or emulated engine may not share.
-fn check_processor(handle: &Handle, node: &str, job: &Job) -> Result<()> {
-    let printed = handle.engine.command(["exec", node, "uname", "-m"]).run(job)?;
-    let [theirs, ours] = [printed.trim(), std::env::consts::ARCH].map(go_architecture);
-    if theirs == ours {
-        return Ok(());
-    }
-    Err(Error::Environment(format!(
-        "the nodes run on {theirs}, but this pvcheck makes images for {ours}; use a build for \
-         {theirs}"
-    )))
+/// crictl logs a failure several times over, and last in its shortest form.
+fn last_words(error: &Error) -> String {
+    error.to_string().lines().last().unwrap_or_default().to_owned()
 }

@@ -81,8 +81,8 @@ impl Pipeline {
 
     /// pvcheck's own run on kind, on the same engine.
     fn pvcheck(&self) -> Finished {
-        let args = [&["run", "csi-reference", "--cluster=kind", "--pull=never"], &SAME_WORK[..]];
-        let args = args.concat();
+        let run = ["run", "csi-reference", "--cluster=kind", "--pull=never"];
+        let args = [&run[..], &["--kubernetes", rig::VERSION], &SAME_WORK[..]].concat();
         self.rig
             .as_ref()
             .map_or_else(|| self.folder.pvcheck(&args), |rig| rig.pvcheck(&args))

@@ -17,7 +17,8 @@ struct Need {
     detail: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// From the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     Present,
     Fetchable,
@@ -34,7 +35,7 @@ impl Need {
     }
 
     fn tool(tool: Tool, tools: &Tools) -> Self {
-        let (state, detail) = match tools.status(tool, &Job::default()) {
+        let (state, detail) = match tools.confirmed_status(tool, &Job::default()) {
             Ok(Status::Present(copy)) => (State::Present, copy.program.display().to_string()),
             Ok(Status::Fetchable(source)) => (State::Fetchable, format!("from {source}")),
             Ok(Status::Missing(advice)) => (State::Missing, advice),
@@ -57,7 +58,11 @@ pub fn run() -> Result<Exit> {
 
     let mut text = format!("cache: {}\n", tools.cache().root().display());
     for (name, needs) in &providers {
-        let verdict = if works(needs) { "can run" } else { "cannot run" };
+        let verdict = match needs.iter().map(|need| need.state).max() {
+            None | Some(State::Present) => "can run",
+            Some(State::Fetchable) => "can run once its tools are fetched",
+            Some(State::Missing) => "cannot run",
+        };
         text += &section(&format!("--cluster {name}: {verdict}"), needs);
     }
     let optional = [Tool::Helm, Tool::Kustomize, Tool::Go].map(|tool| Need::tool(tool, &tools));

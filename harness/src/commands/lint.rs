@@ -107,8 +107,9 @@ fn lint_cell(cell: &Cell, tools: &Tools) -> CellRecord {
 
 fn check(cell: &Cell, tools: &Tools, notes: &mut Vec<String>) -> Result<Vec<Finding>, Stop> {
     let package = cell.variant.package().ok_or(Stop::skipped("it installs nothing"))?;
+    let version = cell.cluster.kubernetes();
     let context =
-        RenderContext { tools, kubernetes: cell.kubernetes(), services: &Services::pending() };
+        RenderContext { tools, kubernetes: Some(&version), services: &Services::pending() };
     let render = |package: &Package| render(package, &context, &Job::default());
     let prerequisites = cell.variant.prerequisites.iter().map(render);
     let prerequisites: Vec<Rendered> = prerequisites.collect::<Result<_>>()?;

@@ -56,9 +56,7 @@ impl Axes {
             let name = class.map_or(INSTALLED, String::as_str).to_owned();
             chosen.push(VariantFile { name: Some(name), ..VariantFile::default() }.into());
         } else if chosen.is_empty() {
-            for name in pvcheck_fixtures::DEFAULT_VARIANTS {
-                chosen.push(loader.target(name)?);
-            }
+            chosen = default_variants(loader, pvcheck_images::has_linux_build())?;
         }
         let for_charts = [
             ("--values", !variant.values.is_empty()),
@@ -107,6 +105,14 @@ impl VariantAxis {
 }
 
 /// The config's variants, or those that the targets name.
+/// What runs when nothing is named. On macOS, that leaves out what would run pvcheck in a pod.
+fn default_variants(loader: &mut Loader, has_linux_build: bool) -> Result<Vec<Layer>> {
+    let variants = pvcheck_fixtures::DEFAULT_VARIANTS.iter().map(|name| loader.target(name));
+    let mut variants = variants.collect::<Result<Vec<_>>>()?;
+    variants.retain(|it| has_linux_build || !it.keys.images.iter().any(|recipe| recipe.pvcheck));
+    Ok(variants)
+}
+
 fn choose(
     selection: &Selection,
     config: &Config,
@@ -192,4 +198,20 @@ fn name_from_path(word: &str) -> String {
     let path = endings.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path);
     let parts = path.split(['/', '#', '@', ':']).filter(|part| !["", ".", ".."].contains(part));
     parts.collect::<Vec<_>>().join("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_linux_build_the_default_variants_need_none() {
+        let built_ins = BuiltIns::unpack().unwrap();
+        let names = |has_linux_build| {
+            let variants = default_variants(&mut Loader::new(&built_ins), has_linux_build).unwrap();
+            Vec::from_iter(variants.iter().map(|variant| variant.name().to_owned()))
+        };
+        assert_eq!(names(true), ["local-path", "csi-reference"]);
+        assert_eq!(names(false), ["local-path"]);
+    }
 }

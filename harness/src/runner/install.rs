@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
+use pvcheck_clusters::ProviderKind;
 use pvcheck_host::blocking;
 use pvcheck_install::{Installer, Placed};
 use pvcheck_model::image::{ImageRef, ImageSource};
@@ -197,7 +198,9 @@ async fn apply(
     previous: &[Object],
 ) -> Result<(Placed, Vec<Object>)> {
     let mut supplied = context.prepared.images.resolved();
-    supplied.retain(|image| image.source != ImageSource::Registry);
+    // A local node pulls from pvcheck. Other nodes are given a registry's image in place of a pull.
+    let is_local = context.prepared.cluster.kind() == ProviderKind::Local;
+    supplied.retain(|image| !is_local || image.source != ImageSource::Registry);
     let is_supplied = |name: ImageRef| supplied.iter().any(|image| image.name == name.to_string());
     for object in &mut placed.rendered.objects {
         object.edit_pod_spec(|pod| {

@@ -67,7 +67,7 @@ pub struct Releases {
 #[derive(Clone)]
 pub struct Renderer {
     tools: Tools,
-    kubernetes: Option<KubernetesVersion>,
+    kubernetes: KubernetesVersion,
     pub job: Job,
 }
 
@@ -78,10 +78,12 @@ pub async fn prepare(
     job: &Job,
 ) -> Result<Prepared> {
     job.check()?;
-    let renderer =
-        Renderer { tools: tools.clone(), kubernetes: cell.kubernetes().cloned(), job: job.clone() };
-    let (cell, snapshot_addon) = (cell.clone(), snapshot_addon.clone());
+    let (mut cell, snapshot_addon) = (cell.clone(), snapshot_addon.clone());
+    let (tools, job) = (tools.clone(), job.clone());
     blocking(move || {
+        // The provider decides which Kubernetes the releases are rendered and linted for.
+        cell.cluster = cell.cluster.resolve(&tools, &job)?;
+        let renderer = Renderer { tools, kubernetes: cell.cluster.kubernetes(), job };
         let images = Arc::new(images_of(&cell, &renderer)?);
         // Only a user who asked for substitutes has a registry asked about them.
         let may_ask = cell.variant.swap_driver.is_some() || !cell.sidecars.are_shipped() || crate::backends::are_wanted(&cell.variant);
@@ -89,7 +91,7 @@ pub async fn prepare(
             images.origin(image) == Origin::Missing
                 || may_ask && images.is_out_of_reach(image, &renderer.job)
         })?;
-        let cluster = cell.cluster.resolve(&renderer.job)?;
+        let cluster = cell.cluster.clone();
         let objects = releases.variant.as_ref().map_or(&[][..], |it| &it.rendered.objects);
         crate::backends::check_machine(&cell.variant, objects, &cluster, &renderer.tools)?;
         needed_images::check(&releases.images(&cell), &images, &cluster, objects)?;
@@ -104,7 +106,7 @@ pub fn list_images(
     snapshot_addon: Package,
     tools: &Tools,
 ) -> Result<Vec<(ImageRef, Need, Origin)>> {
-    let kubernetes = cell.kubernetes().cloned();
+    let kubernetes = cell.cluster.kubernetes();
     let renderer = Renderer { tools: tools.clone(), kubernetes, job: Job::default() };
     let images = images_of(cell, &renderer)?;
     let is_missing = |image: &ImageRef| images.origin(image) == Origin::Missing;
@@ -182,7 +184,7 @@ impl Prepared {
 impl Renderer {
     fn render(&self, package: &Package, services: &Services) -> Result<Rendered> {
         let context =
-            RenderContext { tools: &self.tools, kubernetes: self.kubernetes.as_ref(), services };
+            RenderContext { tools: &self.tools, kubernetes: Some(&self.kubernetes), services };
         pvcheck_install::render(package, &context, &self.job)
     }
 

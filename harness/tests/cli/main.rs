@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "in a test's helper, a panic is the failure")]
 
 mod diagnose;
+mod doctor;
 mod lint;
 mod matrix;
 mod planning;

@@ -1,6 +1,7 @@
 //! Runs the GitHub action's own commands, as `action.yml` wires them.
 //!
-//! A folder stands in for GitHub's artifact store, and its cache is always empty.
+//! A folder stands in for GitHub's artifact store, a server on loopback for its releases, and its
+//! cache is always empty.
 
 use std::collections::HashMap;
 use std::fs;
@@ -8,11 +9,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use flate2::write::GzEncoder;
 use pvcheck_model::record::RunRecord;
 use regex::{Captures, Regex};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
+use crate::chart_server::Handle;
 use crate::support::{LOCAL, Project, files_below};
 
 const PVCHECK: &str = env!("CARGO_BIN_EXE_pvcheck");
@@ -26,15 +30,23 @@ fn github(path: &str) -> PathBuf {
 struct Job {
     /// The values of expressions, such as `inputs.shard`.
     values: HashMap<String, String>,
+    /// The keys under which caches were saved.
+    saved: Vec<String>,
     failed: bool,
     log: String,
 }
 
 impl Job {
     fn run(project: &Project, inputs: &[(&str, &str)]) -> Self {
+        Self::run_in(project, &[], inputs)
+    }
+
+    /// `context` has the values that GitHub gives, such as `github.action_ref`.
+    fn run_in(project: &Project, context: &[(&str, &str)], inputs: &[(&str, &str)]) -> Self {
         let action: Value =
             pvcheck_model::yaml::read(&github("actions/pvcheck/action.yml")).unwrap();
-        let mut job = Self::default();
+        let values = context.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        let mut job = Self { values: values.collect(), ..Self::default() };
         for (name, input) in action["inputs"].as_object().unwrap() {
             job.values.insert(format!("inputs.{name}"), job.expand(&input["default"]));
         }
@@ -95,9 +107,9 @@ impl Job {
                     }
                 }
             }
-            Some(other) => {
-                assert!(other.starts_with("actions/cache/"), "this test cannot run {other}")
-            }
+            Some("actions/cache/save") => self.saved.push(with("key")),
+            Some("actions/cache/restore") => {}
+            Some(other) => panic!("this test cannot run {other}"),
         }
     }
 
@@ -115,6 +127,10 @@ impl Job {
                 format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap()),
             )
             .env("GITHUB_ACTION_PATH", github("actions/pvcheck"))
+            .env("GITHUB_JOB", "storage")
+            .env("GITHUB_SERVER_URL", self.value("github.server_url"))
+            .envs(self.values.get("env.PVCHECK_CACHE").map(|cache| ("PVCHECK_CACHE", cache)))
+            .env("no_proxy", "127.0.0.1")
             .env("GITHUB_OUTPUT", outputs.path())
             .env("GITHUB_STEP_SUMMARY", project.path("summary.md"));
         let finished = project.start(bash).finish();
@@ -229,8 +245,7 @@ fn inputs_are_words_and_never_shell_code() {
 }
 
 /// A release build takes minutes, so a script stands in for `cargo install`.
-#[test]
-fn with_no_binary_the_action_builds_its_own_source_once() {
+fn project_with_cargo() -> Project {
     let project = Project::new();
     let cargo = format!(
         "[ \"$1\" = --version ] && exec echo cargo 1.100.0
@@ -239,11 +254,96 @@ fn with_no_binary_the_action_builds_its_own_source_once() {
         mkdir -p \"$6/bin\" && ln -s '{PVCHECK}' \"$6/bin/pvcheck\""
     );
     program(&project.path("bin/cargo"), &cargo);
+    project
+}
+
+const PLAN_WITHOUT_BINARY: [(&str, &str); 3] =
+    [("binary", ""), ("command", "plan"), ("targets", "local-path")];
+
+#[test]
+fn with_no_binary_the_action_builds_its_own_source_once() {
+    let project = project_with_cargo();
     for built in ["true", ""] {
-        let job =
-            Job::run(&project, &[("binary", ""), ("command", "plan"), ("targets", "local-path")])
-                .exits("0");
+        let job = Job::run(&project, &PLAN_WITHOUT_BINARY).exits("0");
         assert_eq!(job.value("steps.build.outputs.built"), built);
+    }
+}
+
+#[test]
+fn the_release_that_the_ref_names_is_downloaded_and_checked() {
+    const TAG: &str = concat!("v", env!("CARGO_PKG_VERSION"));
+    let name = format!("pvcheck-{TAG}-x86_64-unknown-linux-musl");
+    let staged = Project::new();
+    program(&staged.path("pvcheck"), "echo released");
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    archive.append_path_with_name(staged.path("pvcheck"), format!("{name}/pvcheck")).unwrap();
+    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let sums = format!("{}  {name}.tar.gz\n", hex::encode(Sha256::digest(&archive)));
+    let mut server = Handle::default();
+    for (repository, served) in [("our/good", &archive[..]), ("our/damaged", &archive[1..])] {
+        let folder = format!("/{repository}/releases/download/{TAG}");
+        server = server.file(&format!("{folder}/SHA256SUMS"), &*sums);
+        server = server.file(&format!("{folder}/{name}.tar.gz"), served);
+    }
+    let server = format!("http://{}", server.serve());
+    let run = |repository, reference| {
+        let context = [
+            ("github.server_url", &*server),
+            ("github.action_repository", repository),
+            ("github.action_ref", reference),
+        ];
+        Job::run_in(&project_with_cargo(), &context, &PLAN_WITHOUT_BINARY)
+    };
+
+    let released = run("our/good", TAG).exits("0");
+    assert_eq!((released.value("matrix"), released.saved.len()), ("released", 0));
+    for built in [run("our/good", "main"), run("our/unreleased", TAG)] {
+        assert_eq!(built.exits("0").value("steps.build.outputs.built"), "true");
+    }
+    let damaged = run("our/damaged", TAG);
+    assert!(damaged.failed && damaged.log.contains("does not match"), "{}", damaged.log);
+    assert_eq!(damaged.value("exit-code"), "");
+}
+
+#[test]
+fn each_job_of_a_matrix_uploads_under_a_name_of_its_own() {
+    let project = Project::new();
+    for (index, total, shard, name) in [
+        ("0", "1", "", "pvcheck-results"),
+        ("0", "2", "", "pvcheck-results-storage-0"),
+        ("1", "2", "", "pvcheck-results-storage-1"),
+        ("3", "4", "1/2", "pvcheck-results-shard-1-of-2-storage-3"),
+    ] {
+        let context = [("strategy.job-index", index), ("strategy.job-total", total)];
+        let job = Job::run_in(&project, &context, &[("binary", "/bin/true"), ("shard", shard)]);
+        assert_eq!(job.exits("0").value("artifact"), name);
+    }
+}
+
+#[test]
+fn tools_and_images_are_cached_when_they_have_changed_even_after_a_failure() {
+    let project = Project::new();
+    let (cache, fetcher) = (project.path("cache"), project.path("fetcher"));
+    program(&fetcher, r#"mkdir -p "$PVCHECK_CACHE/$2"; exit 1"#);
+    let saved = |entry, restored| {
+        let context = [
+            ("env.PVCHECK_CACHE", cache.to_str().unwrap()),
+            ("steps.tools.outputs.cache-matched-key", restored),
+        ];
+        let inputs = [("binary", fetcher.to_str().unwrap()), ("targets", entry)];
+        Job::run_in(&project, &context, &inputs).exits("1").saved.pop()
+    };
+    assert_eq!(saved("clusters/kept", ""), None);
+    let first = saved("tools/kind-0.33.0-release", "").unwrap();
+    assert_eq!(saved("tools/kind-0.33.0-release", &first), None);
+    assert_ne!(saved("images/v1/go-0123", &first).unwrap(), first);
+}
+
+#[test]
+fn the_workflows_pin_the_rust_that_the_crates_ask_for() {
+    let pin = format!("RUSTUP_TOOLCHAIN: \"{}\"", env!("CARGO_PKG_RUST_VERSION"));
+    for workflow in ["workflows/ci.yml", "workflows/release.yml"] {
+        assert!(fs::read_to_string(github(workflow)).unwrap().contains(&pin), "{workflow}");
     }
 }
 

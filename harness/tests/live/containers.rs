@@ -1,12 +1,18 @@
 //! The real kind and k3d on a real Docker engine. The node images are the rig's, not the stock
 //! ones.
 
-use nix::sys::signal::Signal;
-use pvcheck_model::finding::Kind;
-use pvcheck_model::image::ImageSource;
-use pvcheck_model::record::Status;
+use std::sync::Arc;
 
-use crate::rig::{self, Rig};
+use nix::sys::signal::Signal;
+use pvcheck_host::Job;
+use pvcheck_images::mirror::Mirror;
+use pvcheck_images::{ImageOptions, Images};
+use pvcheck_model::finding::Kind;
+use pvcheck_model::image::{ImageSource, Pull};
+use pvcheck_model::record::Status;
+use serde_json::json;
+
+use crate::rig::{self, Rig, VERSION};
 use crate::support::{Finished, Project};
 
 const BROKEN_ROLE: &str = "base: csi-reference\npatches:
@@ -17,8 +23,10 @@ const NOTHING: [&str; 0] = [];
 
 /// A project whose `pvcheck.yaml` runs `variant` on the cluster that has these `settings`.
 fn project(settings: &str, variant: &str) -> Project {
-    let config =
-        format!("version: 1\npull: never\nclusters: [{{{settings}}}]\nvariants: [{variant}]");
+    let config = format!(
+        "version: 1\npull: never\nkubernetes: [{VERSION}]\nclusters: [{{{settings}}}]\n\
+         variants: [{variant}]"
+    );
     Project::with_variant(BROKEN_ROLE).file("pvcheck.yaml", &config)
 }
 
@@ -70,6 +78,7 @@ fn kind_with_a_worker_is_green_and_is_kept_until_it_is_cleaned() {
     let taints = in_node("kubectl get nodes -o 'jsonpath={range .items[*]}[{.spec.taints}]{end}'");
     assert_eq!(taints, "[][]", "there should be two nodes that take pods");
     assert!(!in_node("kubectl get storageclasses").contains("standard"));
+    assert_eq!(in_node("stat --format=%F,%Hr,%Lr /dev/loop63").trim(), "block special file,7,63");
     in_node("kubectl run unsupplied --image=registry.test/unsupplied:1");
     let waiting = ".status.containerStatuses[0].state.waiting";
     in_node(&format!(
@@ -116,7 +125,9 @@ fn k3d_is_green() {
 #[test]
 fn k3d_is_red_on_a_broken_role() {
     let rig = Rig::start(k3d_project("variant.yaml"));
-    assert_red(&rig.pvcheck(&[&["run"], &SCENARIOS[..2]].concat()).exits(1), "server-0.log");
+    let run = rig.pvcheck(&[&["run"], &SCENARIOS[..2]].concat()).exits(1);
+    assert_red(&run, "server-0.log");
+    assert!(run.files().iter().any(|(_, log)| log.contains("--kubelet-arg=fail-cgroupv1=false")));
     assert_eq!(rig.leftovers(), NOTHING);
 }
 
@@ -128,16 +139,15 @@ fn a_start_that_fails_or_is_interrupted_leaves_nothing() {
     let rig = Rig::start(misspelt);
     for provider in ["kind", "k3d"] {
         let run = ["run", "local-path", "--pull", "never", "--cluster", provider];
-        let absent = rig.pvcheck(&[&run[..], &["--kubernetes", "1.30"]].concat()).exits(3);
-        assert!(
-            absent.output.contains("docker does not have") && absent.output.contains(":v1.30.13"),
-            "{}",
-            absent.output
-        );
+        let absent = rig.pvcheck(&run).exits(3).output;
+        assert!(absent.contains("docker does not have") && absent.contains(":v1.37.0"), "{absent}");
+        let run = [&run[..], &["--kubernetes", VERSION]].concat();
 
         let cluster = format!("{{provider: {provider}, config: {provider}.yaml}}");
-        let config =
-            format!("{{version: 1, pull: never, variants: [local-path], clusters: [{cluster}]}}");
+        let config = format!(
+            "{{version: 1, pull: never, kubernetes: [{VERSION}], variants: [local-path], \
+             clusters: [{cluster}]}}"
+        );
         std::fs::write(rig.project.path("config.yaml"), config).unwrap();
         let refused = rig.pvcheck(&["run", "--config", "config.yaml"]).exits(2);
         assert!(refused.output.contains("nodez"), "{}", refused.output);
@@ -148,6 +158,92 @@ fn a_start_that_fails_or_is_interrupted_leaves_nothing() {
         running.finish().exits(130);
         assert_eq!(rig.leftovers(), NOTHING);
     }
+}
+
+/// A pod for each image, which asks for a pull at every start.
+fn pods_of(images: &[&str]) -> String {
+    let pod = |(number, image)| {
+        let container = json!({
+            "name": "idle",
+            "image": image,
+            "imagePullPolicy": "Always",
+            "command": ["sleep", "600"],
+        });
+        let metadata = json!({"name": format!("idle-{number}"), "namespace": "default"});
+        let spec = json!({"containers": [container]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        format!("---\n{pod}\n")
+    };
+    images.iter().enumerate().map(pod).collect()
+}
+
+#[test]
+fn images_are_pulled_for_the_nodes_only_from_a_registry_that_they_cannot_reach() {
+    /// The engine's own address on its default bridge.
+    const GATEWAY: &str = "172.17.0.1";
+    let rig = Rig::start(Project::new());
+    let listener = rig.listen();
+    let port = listener.local_addr().unwrap().port();
+    // To a node, loopback is its own. To pvcheck, a mirror in plain HTTP elsewhere is forbidden.
+    let (ours, theirs) = (format!("127.0.0.1:{port}"), "127.0.0.1:1");
+    let images = [format!("{ours}/a/one:1"), format!("{ours}/a/two:1"), format!("{theirs}/b:1")];
+    let recipe = |name| serde_json::from_value(json!({"name": name, "busybox": true})).unwrap();
+    let recipes = ["a/one:1", "a/two:1", &images[2]].map(recipe).into();
+    let options =
+        ImageOptions { recipes, pull: Pull::Never, ..ImageOptions::new(rig.tools.clone()) };
+    let served = Arc::new(Images::new(options, &Job::default()).unwrap());
+    let _registry = Mirror::serve(listener, served, Job::default()).unwrap();
+
+    let config = json!({
+        "version": 1,
+        "kubernetes": [VERSION],
+        "clusters": [{"provider": "kind", "mirrors": {theirs: format!("http://{GATEWAY}:{port}")}}],
+        "variants": ["pods.yaml"],
+    });
+    std::fs::write(rig.project.path("pvcheck.yaml"), config.to_string()).unwrap();
+    let pods = pods_of(&images.each_ref().map(String::as_str));
+    std::fs::write(rig.project.path("pods.yaml"), pods).unwrap();
+    let run = rig.pvcheck(&["run", "--rbac-only"]).exits(0);
+    assert!(run.ended("install", Status::Passed).message.contains("3 pods"), "{}", run.output);
+    let mentions = |registry| run.output.matches(&format!("pulling from {registry} for")).count();
+    assert_eq!([&*ours, theirs].map(mentions), [1, 0], "{}", run.output);
+}
+
+#[test]
+fn an_engine_that_cannot_see_our_files_is_refused_at_once() {
+    let rig = Rig::start(Project::new());
+    // The engine sees nothing of this machine but its own project's folder.
+    let elsewhere = Project::new();
+    for provider in ["kind", "k3d"] {
+        let mut command =
+            rig.command(&["run", "local-path", "--pull", "never", "--cluster", provider]);
+        command.env("PVCHECK_CACHE", elsewhere.path("a \"cache\", far away"));
+        let refused = rig.project.start(command).finish().exits(3).output;
+        assert!(refused.contains("cannot see") && refused.contains("dind"), "{refused}");
+    }
+    assert_eq!(rig.leftovers(), NOTHING);
+}
+
+#[test]
+#[ignore = "starts a cluster only to refuse it"]
+fn an_engine_whose_ports_are_out_of_reach_is_named() {
+    let rig = Rig::start(project("provider: kind", "local-path"));
+    drop(rig.command(&[]));
+    let apart = rig.enter(&["unshare", "--net", env!("CARGO_BIN_EXE_pvcheck")], &["run"]);
+    let refused = rig.project.start(apart).finish().exits(3).output;
+    assert!(refused.contains("publishes ports on another machine"), "{refused}");
+    assert_eq!(rig.leftovers(), NOTHING);
+}
+
+#[test]
+#[ignore = "runs every scenario"]
+fn the_whole_suite_is_green_on_kind() {
+    let rig = Rig::start(project("provider: kind, workers: 1", "csi-reference"));
+    let run = rig.pvcheck(&["run"]).exits(0);
+    for case in ["block", "leader-election", "kubelet-restart", "no-forbidden"] {
+        run.ended(case, Status::Passed);
+    }
+    assert_eq!(rig.leftovers(), NOTHING);
 }
 
 #[test]

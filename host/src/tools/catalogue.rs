@@ -2,7 +2,14 @@
 
 use std::fmt;
 
+use super::release::{Platform, Project, Release};
 use super::version::{KubernetesRelease, Version};
+
+const HELM_3: Version = Version(3, 19, 0);
+const HELM_4: Version = Version(4, 2, 4);
+const K3D: Version = Version(5, 9, 0);
+const KIND: Version = Version(0, 33, 0);
+const KUSTOMIZE: Version = Version(5, 8, 1);
 
 /// A program, or a set of programs that come together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,9 +54,10 @@ pub(super) enum Requirement {
     Kubernetes(KubernetesRelease),
 }
 
-/// A package that holds a tool.
+/// A download or a package that holds a tool.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
+    Release(Release),
     /// conda-forge packages of one version.
     Conda(&'static [&'static str], Version),
     /// The distribution's package, at the version that the distribution pins.
@@ -110,8 +118,11 @@ impl Tool {
             Self::Helm => at_least(3, 10, 0),
             Self::Helm3 => Requirement::Major(3),
             Self::Helm4 => Requirement::Major(4),
-            Self::Kustomize | Self::K3d => at_least(5, 0, 0),
-            Self::Kind => at_least(0, 27, 0),
+            Self::Kustomize => at_least(5, 0, 0),
+            // An older kind cannot load images into the newest nodes.
+            Self::Kind => at_least(0, 32, 0),
+            // An older k3d does not make its nodes' mounts shared, as CSI drivers need.
+            Self::K3d => at_least(5, 6, 1),
             Self::Busybox => Requirement::StaticallyLinked,
             Self::Kubernetes(wanted) => Requirement::Kubernetes(wanted),
             Self::Etcd => at_least(3, 4, 0),
@@ -122,8 +133,25 @@ impl Tool {
         }
     }
 
-    /// The packages that hold the tool, best first.
+    /// The downloads and packages that hold the tool, best first.
     pub(super) fn sources(self) -> Vec<Source> {
+        self.release().map(Source::Release).into_iter().chain(self.packages()).collect()
+    }
+
+    fn release(self) -> Option<Release> {
+        let (project, version) = match self {
+            Self::Helm | Self::Helm4 => (Project::Helm, HELM_4),
+            Self::Helm3 => (Project::Helm, HELM_3),
+            Self::Kustomize => (Project::Kustomize, KUSTOMIZE),
+            Self::Kind => (Project::Kind, KIND),
+            Self::K3d => (Project::K3d, K3D),
+            Self::Kubernetes(wanted) => (Project::Kubernetes, wanted.downloadable()?),
+            _ => return None,
+        };
+        Some(Release { project, version, platform: Platform::current()? })
+    }
+
+    fn packages(self) -> Vec<Source> {
         use Source::{Apt, Conda};
         let go = |module, version, package, version_variable| {
             Source::Go(GoProgram { module, version, package, version_variable })
@@ -132,26 +160,21 @@ impl Tool {
             Self::Go => vec![Conda(&["go-nocgo"], Version(1, 26, 3))],
             Self::Helm | Self::Helm4 => vec![
                 Conda(&["kubernetes-helm"], Version(4, 2, 0)),
-                go(
-                    "helm.sh/helm/v4",
-                    Version(4, 2, 4),
-                    "/cmd/helm",
-                    Some("internal/version.version"),
-                ),
+                go("helm.sh/helm/v4", HELM_4, "/cmd/helm", Some("internal/version.version")),
             ],
-            Self::Helm3 => vec![Conda(&["kubernetes-helm"], Version(3, 19, 0))],
+            Self::Helm3 => vec![Conda(&["kubernetes-helm"], HELM_3)],
             Self::Kustomize => vec![
-                Conda(&["kustomize"], Version(5, 8, 1)),
-                go("sigs.k8s.io/kustomize/kustomize/v5", Version(5, 8, 1), "", None),
+                Conda(&["kustomize"], KUSTOMIZE),
+                go("sigs.k8s.io/kustomize/kustomize/v5", KUSTOMIZE, "", None),
             ],
-            Self::Kind => vec![go("sigs.k8s.io/kind", Version(0, 33, 0), "", None), Apt("kind")],
+            Self::Kind => vec![go("sigs.k8s.io/kind", KIND, "", None)],
             Self::K3d => {
-                vec![go("github.com/k3d-io/k3d/v5", Version(5, 8, 3), "", Some("version.Version"))]
+                vec![go("github.com/k3d-io/k3d/v5", K3D, "", Some("version.Version"))]
             }
             Self::Busybox => vec![Apt("busybox-static")],
             Self::Kubernetes(wanted) => {
                 let packages = &["kubernetes-server", "kubernetes-node", "kubernetes-client"];
-                wanted.pinned().map(|release| Conda(packages, release)).into_iter().collect()
+                wanted.packaged().map(|release| Conda(packages, release)).into_iter().collect()
             }
             Self::Etcd => vec![Apt("etcd-server"), Conda(&["etcd"], Version(3, 4, 16))],
             Self::Containerd => vec![Apt("containerd")],
@@ -190,6 +213,9 @@ impl Source {
     /// The name of the cache entry that this source fills.
     pub fn entry(&self, tool: Tool) -> String {
         match self {
+            Self::Release(Release { version, .. }) => {
+                format!("tools/{}-{version}-release", tool.programs()[0])
+            }
             Self::Conda(packages, version) => format!("tools/{}-{version}-conda", packages[0]),
             Self::Apt(package) => format!("tools/{package}-apt"),
             Self::Go(program) => format!("tools/{tool}-{}-go", program.version),
@@ -197,11 +223,12 @@ impl Source {
     }
 
     /// What has to be installed to fetch from this source.
-    pub fn client(&self) -> &'static str {
+    pub fn client(&self) -> Option<&'static str> {
         match self {
-            Self::Conda(..) => "micromamba, mamba or conda",
-            Self::Apt(_) => "apt-get",
-            Self::Go(_) => "Go",
+            Self::Release(_) => None,
+            Self::Conda(..) => Some("micromamba, mamba or conda"),
+            Self::Apt(_) => Some("apt-get"),
+            Self::Go(_) => Some("Go"),
         }
     }
 }
@@ -209,6 +236,9 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Release(Release { project, version, .. }) => {
+                write!(f, "the release {version} of {project}")
+            }
             Self::Conda(packages, version) => write!(f, "conda-forge's {} {version}", packages[0]),
             Self::Apt(package) => write!(f, "the apt package {package}"),
             Self::Go(program) => write!(f, "the Go module {} v{}", program.module, program.version),

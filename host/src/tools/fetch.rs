@@ -89,10 +89,7 @@ pub fn apt(client: &Path, package: &str, entry: &Path, cache: &Cache, job: &Job)
     {
         let _lock = cache.lock("tools/apt", job)?;
         let apt = private_apt(client, &cache.root().join("tools/apt"), job)?;
-        let simulation = apt
-            .clone()
-            .args(["install", "--simulate", "--no-install-recommends", package])
-            .run(job)?;
+        let simulation = simulate_install(apt.clone(), package, job)?;
         apt.args(["download", package])
             .args(missing_libraries(&simulation))
             .in_folder(&downloads)
@@ -104,6 +101,17 @@ pub fn apt(client: &Path, package: &str, entry: &Path, cache: &Cache, job: &Job)
         Command::new("dpkg-deb", DEADLINE).arg("--extract").args([&archive, entry]).run(job)?;
     }
     fs::remove_dir_all(&downloads).cannot(&writing)
+}
+
+/// Fails unless the machine's sources have `package`.
+pub fn apt_has(client: &Path, package: &str, cache: &Cache, job: &Job) -> Result<()> {
+    let _lock = cache.lock("tools/apt", job)?;
+    let apt = private_apt(client, &cache.root().join("tools/apt"), job)?;
+    simulate_install(apt, package, job).map(drop)
+}
+
+fn simulate_install(apt: Command, package: &str, job: &Job) -> Result<String> {
+    apt.args(["install", "--simulate", "--no-install-recommends", package]).run(job)
 }
 
 /// `apt-get` with the machine's sources, fresh lists of its own in `state`, and none of the hooks.

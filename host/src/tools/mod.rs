@@ -3,6 +3,7 @@
 mod catalogue;
 mod fetch;
 mod packages;
+mod release;
 mod version;
 mod vet;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use catalogue::Source;
 pub use catalogue::Tool;
 use pvcheck_model::error::{Error, Result};
+use release::Downloads;
 pub use version::KubernetesRelease;
 use version::Version;
 
@@ -31,6 +33,7 @@ const ENTRY_FOLDERS: [&str; 7] =
 pub struct Tools {
     cache: Cache,
     search_path: Vec<PathBuf>,
+    downloads: Downloads,
 }
 
 /// A usable copy of a tool.
@@ -47,7 +50,7 @@ pub struct Installed {
 pub enum Status {
     /// It is on PATH or in the cache.
     Present(Installed),
-    /// It would be fetched from the package that this describes.
+    /// It would be fetched from the download or package that this describes.
     Fetchable(String),
     /// It cannot be fetched. This says what to install.
     Missing(String),
@@ -61,7 +64,7 @@ impl Tools {
             .filter(|folder| folder.is_absolute())
             .chain(SYSTEM_FOLDERS.map(PathBuf::from))
             .collect();
-        Self { cache, search_path }
+        Self { cache, search_path, downloads: Downloads::from_environment() }
     }
 
     /// The cache that tools are fetched into.
@@ -86,13 +89,46 @@ impl Tools {
             Status::Missing(advice) => return Err(Error::Environment(advice)),
             Status::Fetchable(_) => {}
         }
-        let mut failures = Vec::new();
-        for source in tool.sources() {
+        self.with_any_source(tool, job, |source| self.fetch(tool, source, job))
+    }
+
+    /// As [`status`](Self::status), but a tool counts as fetchable only if a source confirms it.
+    /// Release sites and apt are asked; conda and Go are trusted to have their pinned versions.
+    pub fn confirmed_status(&self, tool: Tool, job: &Job) -> Result<Status> {
+        let status = self.status(tool, job)?;
+        if !matches!(status, Status::Fetchable(_)) {
+            return Ok(status);
+        }
+        let offered = self.with_any_source(tool, job, |source| {
+            match source {
+                Source::Release(release) => {
+                    self.downloads.checksum(&release.asset(tool.programs()[0]))?;
+                }
+                Source::Apt(package) => fetch::apt_has(&self.apt()?, package, &self.cache, job)?,
+                Source::Conda(..) | Source::Go(_) => {}
+            }
+            Ok(Status::Fetchable(source.to_string()))
+        });
+        job.check()?;
+        Ok(offered.unwrap_or_else(|error| Status::Missing(error.to_string())))
+    }
+
+    /// Tries each source that this machine can use, until one works.
+    fn with_any_source<T>(
+        &self,
+        tool: Tool,
+        job: &Job,
+        attempt: impl Fn(Source) -> Result<T>,
+    ) -> Result<T> {
+        let mut failures = Vec::<String>::new();
+        for source in self.sources(tool) {
             if !self.can_fetch(source, job)? {
                 continue;
             }
-            match self.fetch(tool, source, job) {
-                Ok(installed) => return Ok(installed),
+            // A wrong checksum, above all, must be seen even when the next source works.
+            failures.last().inspect(|failure| job.step(*failure));
+            match attempt(source) {
+                Ok(found) => return Ok(found),
                 Err(error) => failures.push(format!("cannot fetch {source}: {error}")),
             }
             job.check()?;
@@ -104,14 +140,7 @@ impl Tools {
     /// The folder into which the distribution's `package` is unpacked, for one that is no [`Tool`].
     pub fn unpack_apt(&self, package: &str, job: &Job) -> Result<PathBuf> {
         self.cache.entry(&format!("tools/{package}-apt"), job, |entry| {
-            let missing = || Error::Environment(format!("apt-get is needed to fetch {package}"));
-            fetch::apt(
-                &self.on_path("apt-get").ok_or_else(missing)?,
-                package,
-                entry,
-                &self.cache,
-                job,
-            )
+            fetch::apt(&self.apt()?, package, entry, &self.cache, job)
         })
     }
 
@@ -127,7 +156,7 @@ impl Tools {
             }
             job.check()?;
         }
-        let sources = tool.sources();
+        let sources = self.sources(tool);
         if let (Tool::Kubernetes(wanted), []) = (tool, &*sources) {
             return Err(KubernetesRelease::unavailable(wanted));
         }
@@ -141,8 +170,8 @@ impl Tools {
             }
         }
         let problem = unsuitable.unwrap_or_else(|| format!("found no {tool}"));
-        let clients: Vec<_> =
-            sources.iter().map(|source| format!("{} (for {source})", source.client())).collect();
+        let with_client = |source: &Source| Some(format!("{} (for {source})", source.client()?));
+        let clients: Vec<_> = sources.iter().filter_map(with_client).collect();
         Ok(Status::Missing(format!(
             "{problem}: {}, or let pvcheck fetch it by installing {}",
             by_hand(tool),
@@ -150,22 +179,35 @@ impl Tools {
         )))
     }
 
+    fn sources(&self, tool: Tool) -> Vec<Source> {
+        let mut sources = tool.sources();
+        sources.retain(|it| self.downloads != Downloads::Off || !matches!(it, Source::Release(_)));
+        sources
+    }
+
     fn can_fetch(&self, source: Source, job: &Job) -> Result<bool> {
         Ok(match source {
-            Source::Conda(..) => self.conda().is_some(),
-            Source::Apt(_) => self.on_path("apt-get").is_some(),
+            Source::Release(_) => self.downloads.check().map(|()| true)?,
+            Source::Conda(..) => self.conda().is_ok(),
+            Source::Apt(_) => self.apt().is_ok(),
             Source::Go(_) => !matches!(self.status(Tool::Go, job)?, Status::Missing(_)),
         })
     }
 
-    fn conda(&self) -> Option<PathBuf> {
-        ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.on_path(name))
+    fn conda(&self) -> Result<PathBuf> {
+        self.client(&["micromamba", "mamba", "conda"])
+    }
+
+    fn apt(&self) -> Result<PathBuf> {
+        self.client(&["apt-get"])
+    }
+
+    fn client(&self, names: &[&str]) -> Result<PathBuf> {
+        let missing = || Error::Environment(format!("found no {} on PATH", names.join(" or ")));
+        names.iter().find_map(|name| self.on_path(name)).ok_or_else(missing)
     }
 
     fn fetch(&self, tool: Tool, source: Source, job: &Job) -> Result<Installed> {
-        let needed = |client: Option<PathBuf>| {
-            client.ok_or_else(|| Error::Environment(format!("{} is missing", source.client())))
-        };
         let programs = |entry: &Path| {
             in_entry(tool, entry).ok_or_else(|| {
                 let programs = tool.programs().join(", ");
@@ -175,15 +217,17 @@ impl Tools {
         programs(&self.cache.entry(&source.entry(tool), job, |entry| {
             job.step(format!("fetching {source}"));
             match source {
+                Source::Release(release) => {
+                    self.downloads.fetch(release, tool.programs(), entry, job)?;
+                }
                 Source::Conda(packages, version) => {
-                    fetch::conda(&needed(self.conda())?, packages, version, entry, job)?;
+                    fetch::conda(&self.conda()?, packages, version, entry, job)?;
                 }
                 Source::Go(program) => {
                     fetch::go(&self.get(Tool::Go, job)?, program, tool.programs()[0], entry, job)?;
                 }
                 Source::Apt(package) => {
-                    let client = needed(self.on_path("apt-get"))?;
-                    fetch::apt(&client, package, entry, &self.cache, job)?;
+                    fetch::apt(&self.apt()?, package, entry, &self.cache, job)?;
                     // The distribution chose the version, so it may be too old.
                     vet::vet(tool, &programs(entry)?, &self.cache, job)
                         .map_err(Error::Environment)?;

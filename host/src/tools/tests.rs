@@ -2,6 +2,8 @@ use tempfile::TempDir;
 
 use super::*;
 
+mod releases;
+
 /// A machine whose PATH holds only the given shell scripts.
 fn machine(scripts: &[(&str, &str)]) -> (TempDir, Tools) {
     let folder = tempfile::tempdir().unwrap();
@@ -15,7 +17,8 @@ fn machine(scripts: &[(&str, &str)]) -> (TempDir, Tools) {
             .unwrap();
     }
     let cache = Cache::at(&folder.path().join("cache")).unwrap();
-    let tools = Tools { cache, search_path: vec![folder.path().to_owned()] };
+    let tools =
+        Tools { cache, search_path: vec![folder.path().to_owned()], downloads: Downloads::Off };
     (folder, tools)
 }
 
@@ -66,4 +69,24 @@ fn an_unavailable_kubernetes_is_a_usage_error_that_lists_the_others() {
         &Job::default(),
     );
     assert!(matches!(error, Err(Error::Usage(message)) if message.contains("1.29.4, 1.30.3")));
+}
+
+#[test]
+fn a_package_that_apt_lacks_is_not_promised() {
+    let apt = r#"case "$*" in *"--simulate "*runc) echo "no such package"; exit 100; esac"#;
+    let (_folder, tools) = machine(&[("apt-get", apt)]);
+    let status = |tool| tools.confirmed_status(tool, &Job::default()).unwrap();
+    assert!(matches!(status(Tool::Runc), Status::Missing(why) if why.contains("no such package")));
+    assert_eq!(status(Tool::Containerd), Status::Fetchable("the apt package containerd".into()));
+}
+
+#[test]
+fn a_kind_or_k3d_that_is_too_old_is_passed_over() {
+    for (tool, old, new) in [(Tool::Kind, "0.31.0", "0.32.0"), (Tool::K3d, "5.6.0", "5.6.1")] {
+        let is_taken = |version| {
+            let (_folder, tools) = machine(&[(tool.programs()[0], &format!("echo v{version}"))]);
+            tools.get(tool, &Job::default()).is_ok()
+        };
+        assert_eq!([old, new].map(is_taken), [false, true], "{tool}");
+    }
 }

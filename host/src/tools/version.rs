@@ -25,8 +25,8 @@ impl fmt::Display for Version {
     }
 }
 
-/// The Kubernetes releases that pvcheck fetches, oldest first.
-const PINNED: [Version; 6] = [
+/// The Kubernetes releases that conda-forge has, oldest first.
+const PACKAGED: [Version; 6] = [
     Version(1, 29, 4),
     Version(1, 30, 3),
     Version(1, 31, 4),
@@ -34,6 +34,9 @@ const PINNED: [Version; 6] = [
     Version(1, 33, 4),
     Version(1, 34, 3),
 ];
+
+/// The releases that stand for the later minor versions, which can only be downloaded.
+const UNPACKAGED: [Version; 3] = [Version(1, 35, 8), Version(1, 36, 4), Version(1, 37, 0)];
 
 /// The Kubernetes that a user asks for: `1.34` is any patch of it, and `v1.34.3` is that one alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,23 +55,32 @@ impl KubernetesRelease {
         major == 1 && minor == self.minor && self.patch.is_none_or(|wanted| wanted == patch)
     }
 
-    /// The release to fetch for this request.
-    pub(super) fn pinned(self) -> Option<Version> {
-        PINNED.into_iter().find(|release| self.matches(*release))
+    /// The packaged release for this request.
+    pub(super) fn packaged(self) -> Option<Version> {
+        PACKAGED.into_iter().find(|release| self.matches(*release))
+    }
+
+    /// The release to download for this request.
+    pub(super) fn downloadable(self) -> Option<Version> {
+        let exact = self.patch.map(|patch| Version(1, self.minor, patch));
+        exact.or(self.packaged()).or(UNPACKAGED.into_iter().find(|it| self.matches(*it)))
     }
 
     pub(super) fn unavailable(asked: impl fmt::Display) -> Error {
-        let available = PINNED.map(|release| release.to_string()).join(", ");
+        let packaged = PACKAGED.map(|release| release.to_string()).join(", ");
         Error::Usage(format!(
-            "Kubernetes {asked} is not available for the local cluster; choose one of {available}"
+            "Kubernetes {asked} is not available for the local cluster; choose one of {packaged}, \
+             or with release downloads any release from 1.{} on, as in v{}",
+            PACKAGED[0].1,
+            UNPACKAGED[UNPACKAGED.len() - 1]
         ))
     }
 }
 
-/// The newest release that pvcheck fetches.
+/// The newest release that can be had without release downloads too.
 impl Default for KubernetesRelease {
     fn default() -> Self {
-        Self { minor: PINNED[PINNED.len() - 1].1, patch: None }
+        Self { minor: PACKAGED[PACKAGED.len() - 1].1, patch: None }
     }
 }
 
@@ -78,7 +90,7 @@ impl TryFrom<&KubernetesVersion> for KubernetesRelease {
     fn try_from(version: &KubernetesVersion) -> Result<Self, Error> {
         match *version {
             KubernetesVersion { major: 1, minor, patch, suffix: None, .. }
-                if minor >= PINNED[0].1 =>
+                if minor >= PACKAGED[0].1 =>
             {
                 Ok(Self { minor, patch })
             }
@@ -113,11 +125,16 @@ mod tests {
 
     #[test]
     fn a_request_gets_its_own_release_or_none() {
-        let pinned = |text: &str| KubernetesRelease::try_from(&text.parse().ok()?).ok()?.pinned();
-        assert_eq!(pinned("1.30"), Some(Version(1, 30, 3)));
-        assert_eq!(pinned("v1.34.3"), Some(Version(1, 34, 3)));
-        for text in ["1.3", "1.34.1", "1.99", "v1.29.4+k3s1", "1.34.3.0", "latest", ""] {
-            assert_eq!(pinned(text), None, "{text}");
+        let releases = |text: &str| {
+            let wanted = KubernetesRelease::try_from(&text.parse().ok()?).ok()?;
+            Some((wanted.downloadable()?, wanted.packaged()))
+        };
+        assert_eq!(releases("1.30"), Some((Version(1, 30, 3), Some(Version(1, 30, 3)))));
+        assert_eq!(releases("v1.34.3"), Some((Version(1, 34, 3), Some(Version(1, 34, 3)))));
+        assert_eq!(releases("1.34.1"), Some((Version(1, 34, 1), None)));
+        assert_eq!(releases("1.37"), Some((Version(1, 37, 0), None)));
+        for text in ["1.3", "1.99", "v1.29.4+k3s1", "1.34.3.0", "latest", ""] {
+            assert_eq!(releases(text), None, "{text}");
         }
     }
 }

@@ -10,12 +10,13 @@ use std::sync::Mutex;
 use oci_spec::image::Descriptor;
 use pvcheck_host::Job;
 use pvcheck_host::cache::Cache;
+use pvcheck_host::http::is_loopback;
 use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::image::{ImageRef, ImageSource};
 use pvcheck_model::sync::lock;
 use ureq::http::Method;
 
-use self::session::{Refusal, Session, is_loopback};
+use self::session::{Refusal, Session};
 use super::blob::{self, Blob, Hashing};
 use super::store::{Key, Slot};
 use super::{Image, ImageOptions, oci};

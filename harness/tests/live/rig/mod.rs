@@ -7,12 +7,14 @@ mod node_image;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use nix::sched::{CloneFlags, setns};
 use pvcheck_host::Job;
 use pvcheck_host::cache::Cache;
 use pvcheck_host::command::Command;
@@ -36,6 +38,7 @@ pub struct Rig {
     pub tools: Tools,
     /// It ends the engine once its input closes, and so also if the test is killed.
     supervisor: Child,
+    /// The file of the engine's network namespace.
     network: String,
     node_image: String,
     _turn: File,
@@ -65,7 +68,7 @@ impl Rig {
             .unwrap();
         let mut engine = String::new();
         BufReader::new(supervisor.stdout.take().unwrap()).read_line(&mut engine).unwrap();
-        let network = format!("--net=/proc/{}/ns/net", engine.trim());
+        let network = format!("/proc/{}/ns/net", engine.trim());
         let mut rig =
             Self { project, tools, supervisor, network, node_image: String::new(), _turn: turn };
         rig.await_output(&["version"]);
@@ -162,7 +165,7 @@ impl Rig {
             format!("{}:{}", self.project.path("bin").display(), std::env::var("PATH").unwrap());
         let mut command = std::process::Command::new("nsenter");
         command
-            .arg(&self.network)
+            .arg(format!("--net={}", self.network))
             .args(program)
             .args(args)
             .current_dir(self.project.path(""))
@@ -193,6 +196,16 @@ impl Rig {
         self.client_settings()
             .into_iter()
             .fold(client, |client, (name, value)| client.env(name, value))
+    }
+
+    /// A socket on every address of the engine's network.
+    pub fn listen(&self) -> TcpListener {
+        let network = File::open(&self.network).unwrap();
+        let bind = move || {
+            setns(network, CloneFlags::CLONE_NEWNET).unwrap();
+            TcpListener::bind("0.0.0.0:0").unwrap()
+        };
+        std::thread::spawn(bind).join().unwrap()
     }
 
     pub fn await_container(&self) {

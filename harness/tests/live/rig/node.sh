@@ -4,6 +4,7 @@
 #   entrypoint  starts a kind node, or stands in for k3s or for k3d's helper
 #   kubeadm     readies the node, then runs the real kubeadm
 #   systemctl   starts the two services that kind and kubeadm ask for
+#   crictl      pulls with containerd's own client
 set -euo pipefail
 
 prepare() {
@@ -129,9 +130,10 @@ case "${0##*/} ${1-}" in
     ;;
   'entrypoint noop') exec sleep infinity ;;
   'kubeadm '*) run_kubeadm "$@" ;;
-  'systemctl restart') restart "$2" ;;
+  'crictl pull') exec ctr images pull --hosts-dir /etc/containerd/certs.d "$2" >/dev/null ;;
+  'systemctl start' | 'systemctl restart') restart "$2" ;;
   'systemctl stop') stop "$2" ;;
-  'systemctl '*) ;;
+  'systemctl '* | 'crictl '*) ;;
   *)
     echo "the rig's node cannot do: $0 $*" >&2
     exit 1

@@ -88,12 +88,12 @@ fn write_additions(root: &Path, debian: &Path, tools: &Tools) {
     }
     let own = root.join("usr/local/bin");
     fs::set_permissions(own.join("entrypoint"), fs::Permissions::from_mode(0o755)).unwrap();
-    // `kind export logs` runs the last two; the logs that they would print are in /var/log.
+    // `kind export logs` runs journalctl; the logs that it would print are in /var/log.
     for (name, target) in [
         ("kubeadm", "entrypoint"),
         ("systemctl", "entrypoint"),
         ("journalctl", "/bin/true"),
-        ("crictl", "/bin/true"),
+        ("crictl", "entrypoint"),
     ] {
         symlink(target, own.join(name)).unwrap();
     }
