@@ -16,6 +16,7 @@ mod session;
 mod sidecars;
 mod swap;
 mod trace;
+mod watch;
 
 pub use cli::main;
 pub use libtest::test_main;

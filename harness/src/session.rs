@@ -18,7 +18,7 @@ use pvcheck_model::sync::lock;
 use pvcheck_model::variant::Package;
 use pvcheck_reports::{Format, OutFolder, Reporters, write_reports};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use crate::runner::Runner;
@@ -39,14 +39,13 @@ static IGNORES_HANGUP: LazyLock<bool> = LazyLock::new(|| {
 pub struct Session {
     pub runner: Runner,
     runtime: tokio::runtime::Runtime,
-    /// How the reporters' thread ended.
-    reported: oneshot::Receiver<std::io::Result<()>>,
+    /// Whether the reports of each run were written.
+    reported: UnboundedReceiver<std::io::Result<()>>,
     /// What has been reported of each cell, for the reports of a run that is abandoned.
     so_far: Arc<Mutex<BTreeMap<CellId, CellRecord>>>,
     signal: Arc<OnceLock<Signal>>,
     /// Cancelled by a second signal.
     abandon: CancellationToken,
-    started: (Timestamp, Instant),
 }
 
 impl Session {
@@ -60,10 +59,10 @@ impl Session {
             .cannot("start the async runtime")?;
         let (events, received) = mpsc::channel();
         let so_far = Arc::default();
-        let (outcome, reported) = oneshot::channel();
+        let (outcomes, reported) = unbounded_channel();
         std::thread::spawn({
-            let (reporters, so_far) = (Reporters::new(out.clone()), Arc::clone(&so_far));
-            move || outcome.send(report(&received, reporters, &so_far))
+            let (out, so_far) = (out.clone(), Arc::clone(&so_far));
+            move || report(&received, &out, &so_far, &outcomes)
         });
         let runner = Runner {
             tools,
@@ -79,7 +78,6 @@ impl Session {
             so_far,
             signal: Arc::default(),
             abandon: CancellationToken::new(),
-            started: (Timestamp::now(), Instant::now()),
         };
         session.listen_for_signals().cannot("listen for signals")?;
         Ok(session)
@@ -117,60 +115,89 @@ impl Session {
         cells: Vec<CellId>,
         work: impl Future<Output = Vec<CellRecord>>,
     ) -> RunRecord {
+        let (started, clock) = (Timestamp::now(), Instant::now());
         self.runner.events.send(Event::RunStarted { cells: cells.clone() });
+        let finished = self.unless_abandoned(work);
+        RunRecord {
+            pvcheck_version: env!("CARGO_PKG_VERSION").to_owned(),
+            started,
+            seconds: clock.elapsed().as_secs_f64(),
+            interrupted: self.signal(),
+            cells: finished.unwrap_or_else(|| cells.iter().map(|id| self.abandoned(id)).collect()),
+            ..RunRecord::default()
+        }
+    }
+
+    /// Does `work`, and gives it up at a second signal.
+    pub fn unless_abandoned<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = Box::pin(work);
         let finished = self.runtime.block_on(self.abandon.run_until_cancelled(&mut work));
         if finished.is_none() {
             // Dropping a cluster would wait for its deletion, which is what the user gave up on.
             std::mem::forget(work);
         }
-        RunRecord {
-            pvcheck_version: env!("CARGO_PKG_VERSION").to_owned(),
-            started: self.started.0,
-            seconds: self.started.1.elapsed().as_secs_f64(),
-            interrupted: self.signal.get().copied(),
-            cells: finished.unwrap_or_else(|| cells.iter().map(|id| self.abandoned(id)).collect()),
-            ..RunRecord::default()
-        }
+        finished
+    }
+
+    /// The first signal that has come.
+    pub fn signal(&self) -> Option<Signal> {
+        self.signal.get().copied()
     }
 
     fn abandoned(&self, id: &CellId) -> CellRecord {
         lock(&self.so_far).remove(id).unwrap_or_else(|| unfinished(id))
     }
 
-    /// Writes the reports, and returns the run's exit code.
-    pub fn finish(self, mut run: RunRecord) -> Result<Exit> {
+    /// Writes the reports, ends the session, and returns the run's exit code.
+    pub fn finish(mut self, run: RunRecord) -> Result<Exit> {
+        let exit = self.report(run);
+        self.close();
+        exit
+    }
+
+    /// Writes the reports of one of the session's runs, and returns its exit code.
+    pub fn report(&mut self, mut run: RunRecord) -> Result<Exit> {
         let exit = run.exit();
         run.redact();
         let Runner { events, out, cancel, .. } = &self.runner;
         events.send(Event::RunFinished(Box::new(run.clone())));
-        let panicked = |_| Err(std::io::Error::other("a reporter panicked"));
+        let panicked = || Err(std::io::Error::other("a reporter panicked"));
         let written = self.runtime.block_on(async {
             let patience = async {
                 cancel.cancelled().await;
                 tokio::time::sleep(LAST_GRACE).await;
             };
             tokio::select! {
-                written = self.reported => written.unwrap_or_else(panicked),
+                written = self.reported.recv() => written.unwrap_or_else(panicked),
                 // A reader that has stopped reading blocks the reporters' thread for good.
                 () = patience => write_reports(&run, &Format::STANDARD, out)
                     .into_iter()
                     .try_for_each(|file| file.map(drop)),
             }
         });
-        self.runtime.shutdown_timeout(LAST_GRACE);
         written.cannot("write the reports")?;
         Ok(exit)
     }
+
+    pub fn close(self) {
+        self.runtime.shutdown_timeout(LAST_GRACE);
+    }
 }
 
+/// Gives each run reporters of its own, for as long as anything can send an event.
 fn report(
     events: &mpsc::Receiver<Event>,
-    mut reporters: Reporters,
+    out: &OutFolder,
     so_far: &Mutex<BTreeMap<CellId, CellRecord>>,
-) -> std::io::Result<()> {
+    outcomes: &UnboundedSender<std::io::Result<()>>,
+) {
+    let mut reporters = None;
     for event in events {
-        reporters.event(&event);
+        if matches!(event, Event::RunStarted { .. }) {
+            lock(so_far).clear();
+            reporters = Some(Reporters::new(out.clone()));
+        }
+        reporters.iter_mut().for_each(|reporters| reporters.event(&event));
         match event {
             Event::CaseFinished(id, case) => {
                 let mut cells = lock(so_far);
@@ -179,11 +206,12 @@ fn report(
                 cases.insert(cases.len() - 1, *case);
             }
             Event::CellFinished(cell) => drop(lock(so_far).insert(cell.id.clone(), *cell)),
-            Event::RunFinished(_) => break,
+            Event::RunFinished(_) => {
+                drop(outcomes.send(reporters.take().map_or(Ok(()), Reporters::finish)));
+            }
             _ => {}
         }
     }
-    reporters.finish()
 }
 
 fn unfinished(id: &CellId) -> CellRecord {

@@ -15,4 +15,4 @@ pub use render::{
     RenderContext, Rendered, Services, apply_patches, check, is_outage, post_render, read_values,
     render, without_credentials,
 };
-pub use source_patch::patch_sources;
+pub use source_patch::{local_paths, patch_sources};

@@ -1,9 +1,10 @@
 //! Reading text as people save it, and saying where it is wrong.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -63,8 +64,21 @@ impl InputError {
     }
 }
 
+thread_local! {
+    /// The files that this thread has tried to read, within [`noting_reads`].
+    static READS: RefCell<Option<Vec<PathBuf>>> = const { RefCell::new(None) };
+}
+
+/// Does `work`, and also returns each file that it tried to read with [`read_text`]. Files name
+/// further files, so only reading them tells what a result depends on.
+pub fn noting_reads<T>(work: impl FnOnce() -> T) -> (T, Vec<PathBuf>) {
+    READS.set(Some(Vec::new()));
+    (work(), READS.take().unwrap_or_default())
+}
+
 /// Reads a text file in UTF-8, or in UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String, InputError> {
+    READS.with_borrow_mut(|reads| reads.iter_mut().for_each(|reads| reads.push(path.to_owned())));
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))

@@ -43,8 +43,13 @@ impl OutFolder {
     /// Makes and locks the folder, and removes what an earlier run wrote there.
     pub fn open(path: &Path) -> io::Result<Self> {
         let folder = Self::amend(path)?;
-        folder.remove(|_| true)?;
+        folder.clear()?;
         Ok(folder)
+    }
+
+    /// Removes all that pvcheck has written here.
+    pub fn clear(&self) -> io::Result<()> {
+        self.remove(|_| true)
     }
 
     /// Makes and locks the folder, and keeps what is in it.

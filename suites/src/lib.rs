@@ -20,7 +20,7 @@ mod subject;
 pub use abandoned::{Removal, remove_abandoned};
 pub use context::PROBE_IMAGE;
 pub use evidence::Evidence;
-pub use mark::mark;
+pub use mark::{RUN_LABEL, mark};
 pub use plan::{Case, plan};
 pub use runner::{StartedCase, SuiteOptions, SuiteRunner};
 pub use scenarios::{LIFECYCLE, SCENARIOS, Scenario, Schedule};

@@ -5,7 +5,7 @@ use nix::unistd::{Pid, gethostname};
 use serde_json::{Value, json};
 
 /// The label on everything that a run makes.
-pub(crate) const RUN_LABEL: &str = "pvcheck.io/run";
+pub const RUN_LABEL: &str = "pvcheck.io/run";
 /// The annotation that names the run's process, as `HOST/PID`.
 pub(crate) const PROCESS_ANNOTATION: &str = "pvcheck.io/process";
 

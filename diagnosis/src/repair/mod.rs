@@ -2,6 +2,7 @@
 
 mod edits;
 mod output;
+mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +11,7 @@ use pvcheck_model::finding::{Cause, Finding, Kind};
 use pvcheck_model::object::{Account, Object, ObjectRef};
 
 pub use self::output::unified_diff;
+pub use self::search::Search;
 use crate::rbac::{Rbac, Remedy, account_of, identity, request_of};
 
 /// How many faults can stand between one request and its rule: the account, the binding's
@@ -102,6 +104,13 @@ impl Repairs {
                 }
             }
         }
+    }
+
+    /// The accounts, roles and bindings that differ from those of `earlier`. Unlike a workload,
+    /// they can be changed under a running program.
+    pub fn access_changed_since(&self, earlier: &Self) -> Vec<Object> {
+        let is_new = |object: &&Object| !object.is_workload() && !earlier.objects.contains(object);
+        self.objects.iter().filter(is_new).cloned().collect()
     }
 
     /// Makes changes until the request, made by these workloads, is allowed.

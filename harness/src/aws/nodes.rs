@@ -23,6 +23,8 @@ impl Aws {
                 .patch::<Node>(&Node::named(&at.name), json!({"metadata": {"labels": labels}}))
                 .await?;
             let mut drivers = node.spec.drivers;
+            // A cluster that is used again has the driver already.
+            drivers.retain(|driver| driver.name != DRIVER);
             drivers.push(CSINodeDriver {
                 name: DRIVER.into(),
                 node_id: format!("i-{:017x}", index + 1),

@@ -4,16 +4,17 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use futures::StreamExt;
-use pvcheck_model::error::Result;
+use pvcheck_model::error::{Error, Result};
 use pvcheck_model::event::Event;
 use pvcheck_model::loads;
 use pvcheck_model::record::{CellRecord, Exit, Repair, RunRecord};
 use pvcheck_model::sync::catch_panic;
+use tokio::sync::Semaphore;
 
 use crate::config::Selection;
 use crate::fix;
 use crate::plan::{self, Cell, Plan};
-use crate::runner::{Options, Runner};
+use crate::runner::{Hold, Options, Runner, may_start_ahead, start_ahead};
 use crate::session::Session;
 
 const DEFAULT_OUT: &str = "pvcheck-results";
@@ -24,6 +25,9 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     flags: RunFlags,
+    /// Keep the cluster, and install and test again whenever the variant's files change
+    #[arg(long, help_heading = "How", conflicts_with_all = ["fix", "keep", "baseline", "jobs"])]
+    watch: bool,
 }
 
 #[derive(clap::Args, Clone)]
@@ -42,8 +46,8 @@ pub struct RunFlags {
     /// Leave each cluster running, and say how to reach it
     #[arg(long)]
     pub keep: bool,
-    /// Mend missing permissions and run again until a fresh install passes, and write the change to
-    /// fix.patch and fix.yaml
+    /// Mend missing permissions, prove the change on a fresh install, and write it to fix.patch and
+    /// fix.yaml
     #[arg(long)]
     pub fix: bool,
     /// End each cell at its first failed case or refusal
@@ -68,7 +72,26 @@ impl Default for RunFlags {
     }
 }
 
+impl RunFlags {
+    /// How these flags have each cell run.
+    pub fn options(&self) -> Options {
+        Options {
+            keep: self.keep,
+            // A cluster that is kept shows the failure as it was, so `--fix` mends another.
+            hold: if self.fix && !self.keep { Hold::IfFailed } else { Hold::Never },
+            shares_images: self.fix,
+            retries: self.retries,
+            fail_fast: self.fail_fast,
+            stop_at_refusal: self.fail_fast,
+            ..Options::default()
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<Exit> {
+    if args.watch {
+        return crate::watch::run(&args.selection, &args.flags);
+    }
     let plan = plan::make(&args.selection)?;
     run_cells(&plan, &plan.cells, &args.flags).map(|(exit, _)| exit)
 }
@@ -92,11 +115,7 @@ pub fn run_and_judge(
     let baseline = flags.baseline.as_deref().map(pvcheck_reports::read_run).transpose()?;
     let session = Session::start(&flags.out, plan.snapshot_addon()?)?;
     let mut run = session.run(cells.iter().map(|cell| cell.id.clone()).collect(), async {
-        let mut records = concurrently(
-            flags.jobs,
-            cells.iter().map(|cell| run_cell(&session.runner, cell, flags)),
-        )
-        .await;
+        let mut records = run_in_turn(&session.runner, cells, flags).await;
         match plan.shard.is_none() && cells.len() == plan.cells.len() {
             true => loads::fail_unused(&mut records),
             false => loads::note_unused(&mut records),
@@ -111,36 +130,36 @@ pub fn run_and_judge(
     Ok((session.finish(run.clone())?, run))
 }
 
-/// Runs `jobs` pieces of work at a time, starting the next as soon as any ends, and keeps their
-/// order.
-pub async fn concurrently<T>(
-    jobs: Option<NonZeroUsize>,
-    work: impl Iterator<Item = impl Future<Output = T>>,
-) -> Vec<T> {
-    let numbered = work.enumerate().map(|(index, work)| async move { (index, work.await) });
-    let mut done: Vec<_> = futures::stream::iter(numbered)
-        .buffer_unordered(jobs.map_or(1, NonZeroUsize::get))
-        .collect()
-        .await;
-    done.sort_by_key(|(index, _)| *index);
-    done.into_iter().map(|(_, result)| result).collect()
-}
-
-async fn run_cell(runner: &Runner, cell: &Cell, flags: &RunFlags) -> CellRecord {
-    runner.events.send(Event::CellStarted(cell.id.clone()));
-    let options = Options {
-        keep: flags.keep,
-        retries: flags.retries,
-        fail_fast: flags.fail_fast,
-        stop_at_refusal: flags.fail_fast,
-        ..Options::default()
+/// Runs `--jobs` cells at a time, starting the next as soon as any ends, and keeps their order. One
+/// more may start its cluster meanwhile.
+async fn run_in_turn(runner: &Runner, cells: &[Cell], flags: &RunFlags) -> Vec<CellRecord> {
+    let jobs = flags.jobs.map_or(1, NonZeroUsize::get).min(cells.len());
+    let turns = Semaphore::new(jobs);
+    let mut options = flags.options();
+    options.shares_images |= cells.len() > 1;
+    let is_ahead_allowed = cells.iter().all(may_start_ahead);
+    let run = async |(index, cell): (usize, &Cell)| {
+        let announce = || runner.events.send(Event::CellStarted(cell.id.clone()));
+        let start = async {
+            announce();
+            runner.start(cell, &options, None).await
+        };
+        let (_turn, started) = start_ahead(turns.acquire(), is_ahead_allowed, start).await;
+        if started.is_none() {
+            announce();
+        }
+        let mut run = runner.run(cell, &options, started).await;
+        if flags.fix {
+            let repair = catch_panic(fix::repair(runner, cell, &options, &mut run)).await;
+            let failed =
+                |bug: Error| Some(Repair { message: bug.to_string(), ..Repair::default() });
+            run.record.repair = repair.unwrap_or_else(failed);
+        }
+        runner.events.send(Event::CellFinished(Box::new(run.record.clone())));
+        (index, run.record)
     };
-    let mut run = runner.run(cell, &options).await;
-    if flags.fix {
-        let repair = catch_panic(fix::repair(runner, cell, &mut run, flags.retries)).await;
-        run.record.repair = repair
-            .unwrap_or_else(|bug| Some(Repair { message: bug.to_string(), ..Repair::default() }));
-    }
-    runner.events.send(Event::CellFinished(Box::new(run.record.clone())));
-    run.record
+    let runs = futures::stream::iter(cells.iter().enumerate()).map(&run);
+    let mut done: Vec<_> = runs.buffer_unordered(jobs + 1).collect().await;
+    done.sort_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, record)| record).collect()
 }

@@ -7,6 +7,7 @@ mod matrix;
 mod resolve;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use axes::target_names;
 pub use cell::Cell;
@@ -25,12 +26,17 @@ pub struct Plan {
     /// With `--shard`, only that shard's cells.
     pub cells: Vec<Cell>,
     pub shard: Option<Shard>,
-    built_ins: BuiltIns,
+    built_ins: Arc<BuiltIns>,
 }
 
 impl Plan {
     pub fn new(cells: Vec<Cell>, shard: Option<Shard>, built_ins: BuiltIns) -> Self {
-        Self { cells, shard, built_ins }
+        Self { cells, shard, built_ins: Arc::new(built_ins) }
+    }
+
+    /// The plan that `selection` comes to now. The built-in files stay where they are.
+    pub fn remake(&self, selection: &Selection) -> Result<Self> {
+        make_with(selection, self.built_ins.clone())
     }
 
     /// The snapshot CRDs and their controller.
@@ -41,7 +47,10 @@ impl Plan {
 }
 
 pub fn make(selection: &Selection) -> Result<Plan> {
-    let built_ins = BuiltIns::unpack()?;
+    make_with(selection, Arc::new(BuiltIns::unpack()?))
+}
+
+fn make_with(selection: &Selection, built_ins: Arc<BuiltIns>) -> Result<Plan> {
     let (config, place) = read_config(selection)?;
     let mut cells = cells(selection, &config, &place, None, &mut Loader::new(&built_ins))?;
     let shard = selection.shard.map(|choice| keep_shard(&mut cells, choice));

@@ -1,8 +1,10 @@
 //! What the phases of a cell have in common, and how each hands in the result of a case.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pvcheck_clusters::Cluster;
+use pvcheck_model::finding::Finding;
 use pvcheck_model::object::Object;
 use pvcheck_model::record::{CaseRecord, Status};
 use pvcheck_model::recorder::Recorder;
@@ -18,16 +20,36 @@ use crate::plan::Cell;
 /// A change to the variant's objects before they are installed.
 pub type Edit = Arc<dyn Fn(&mut Vec<Object>) + Send + Sync>;
 
+/// Answers refusals with the accounts, roles and bindings to put into the running cluster.
+pub type Mend = Arc<dyn Fn(&[Finding]) -> Vec<Object> + Send + Sync>;
+
+/// When a cell's cluster is handed back for another install, in place of being deleted.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Hold {
+    #[default]
+    Never,
+    IfFailed,
+    Always,
+}
+
 /// How to run a cell.
 #[derive(Clone, Default)]
 pub struct Options {
     pub keep: bool,
+    pub hold: Hold,
+    /// Whether other clusters of this run may need the same images.
+    pub shares_images: bool,
     pub retries: usize,
     /// Whether the scenarios end at the first failure. `no-forbidden` still runs.
     pub fail_fast: bool,
     /// Whether the scenarios end once `no-forbidden` is bound to fail.
     pub stop_at_refusal: bool,
+    /// The scenarios to run before all others.
+    pub first: BTreeSet<String>,
+    /// It ends the cell in silence, and leaves its cluster standing.
+    pub superseded: CancellationToken,
     pub edit: Option<Edit>,
+    pub mend: Option<Mend>,
     /// The name of a round of `--fix`, whose cases and findings are not reported.
     pub round: Option<String>,
 }
@@ -93,4 +115,12 @@ pub fn skip_scenarios(
     let left = selected.filter(|name| done.iter().all(|result| result.record.scenario != *name));
     let skipped = left.map(|name| CaseRecord::new(name, Err(Stop::skipped(reason))));
     skipped.inspect(|case| recorder.case_finished(case.clone())).map(CaseResult::from).collect()
+}
+
+/// The results so far, and a blank one for each scenario that is not among the `first`. A suite
+/// that takes these as done runs the first ones alone.
+pub fn others(cell: &Cell, first: &BTreeSet<String>, done: &[CaseResult]) -> Vec<CaseResult> {
+    let later = cell.scenario_names().filter(|name| !first.contains(*name));
+    let blanks = later.map(|name| CaseRecord::new(name, Err(Stop::skipped("it comes later"))));
+    done.iter().cloned().chain(blanks.map(CaseResult::from)).collect()
 }

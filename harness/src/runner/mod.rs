@@ -5,6 +5,7 @@
 //!         -> run the suite -> judge -> tear down
 //! ```
 
+mod ahead;
 mod class_health;
 mod context;
 mod discover;
@@ -12,9 +13,14 @@ mod evidence;
 mod forbidden;
 mod health;
 mod install;
+mod mend;
 mod needed_images;
 mod observe;
+mod past;
 mod prepare;
+mod remains;
+mod reuse;
+mod start;
 mod substitutes;
 mod suite;
 mod teardown;
@@ -22,32 +28,30 @@ mod upgrade;
 mod verdict;
 
 use std::io::Write;
-use std::sync::Arc;
 
-use jiff::Timestamp;
 use pvcheck_clusters::ProviderKind;
-use pvcheck_host::Job;
 use pvcheck_host::tools::Tools;
 use pvcheck_model::error::Error;
-use pvcheck_model::event::EventSink;
+use pvcheck_model::event::{Event, EventSink};
 use pvcheck_model::object::Object;
-use pvcheck_model::record::{CaseRecord, CellId, CellRecord, Exit, INSTALL, NO_FORBIDDEN, Status};
+use pvcheck_model::phase::Phase;
+use pvcheck_model::record::{CaseRecord, CellRecord, Exit, INSTALL, NO_FORBIDDEN, Status};
 use pvcheck_model::recorder::{Recorded, Recorder};
 use pvcheck_model::stop::Stop;
-use pvcheck_model::sync::catch_panic;
 use pvcheck_model::variant::Package;
 use pvcheck_reports::OutFolder;
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
+pub use self::ahead::{may_start_ahead, start_ahead};
 use self::context::CellContext;
-pub use self::context::Options;
+pub use self::context::{Edit, Hold, Mend, Options};
 use self::discover::{Discovered, Discovery};
 pub use self::needed_images::Need;
 pub use self::prepare::list_images;
+pub use self::reuse::UsedCluster;
+use self::start::{Attempt, Ready, Started, Unready};
 use self::verdict::{CaseResult, CellEvidence};
 use crate::plan::Cell;
-use crate::trace::CellTrace;
 
 /// What all the cells of a run share.
 #[derive(Clone)]
@@ -64,15 +68,26 @@ pub struct CellRun {
     pub record: CellRecord,
     /// The variant's objects as they were installed, with their namespaces and after `edit`.
     pub installed: Vec<Object>,
+    /// The cluster, where it was to be held and still works.
+    pub cluster: Option<UsedCluster>,
 }
 
 impl Runner {
-    /// Runs `cell`, and tries a failed install again on a new cluster. The caller announces its
-    /// start and its end.
-    pub async fn run(&self, cell: &Cell, options: &Options) -> CellRun {
+    /// Runs `cell`, which may have been `started`, and tries a failed install again on a new
+    /// cluster. The caller announces its start and its end.
+    pub async fn run(
+        &self,
+        cell: &Cell,
+        options: &Options,
+        mut started: Option<Started>,
+    ) -> CellRun {
         let mut failed_attempts = Vec::new();
         loop {
-            let mut run = self.attempt(cell, options).await;
+            let started = match started.take() {
+                Some(started) => started,
+                None => self.start(cell, options, None).await,
+            };
+            let mut run = self.finish(cell, options, started).await;
             let cases = &mut run.record.cases;
             let was_refused = cases
                 .iter()
@@ -82,38 +97,57 @@ impl Runner {
                 || options.keep
                 || was_refused
                 || self.cancel.is_cancelled()
+                || options.superseded.is_cancelled()
                 || !verdict::is_worth_retrying(install)
             {
                 install.failed_attempts = failed_attempts;
                 return run;
             }
             failed_attempts.push(install.message.clone());
+            if let Some(held) = run.cluster
+                && let Some(note) = held.destroy().await
+            {
+                self.events.send(Event::Notice(cell.id.clone(), note));
+            }
         }
     }
 
-    async fn attempt(&self, cell: &Cell, options: &Options) -> CellRun {
-        let out = self.out.clone();
-        let create_file =
-            Arc::new(move |cell: &CellId, name: &str| out.create_evidence(cell, name));
-        let recorder =
-            Recorder::new(cell.id.clone(), options.round.clone(), self.events.clone(), create_file);
-        cell.variant.stand_ins.iter().for_each(|stand_in| recorder.note(stand_in));
-        let (started, (trace, span)) = (Timestamp::now(), CellTrace::start(cell.id.to_string()));
+    /// Runs `cell` on the `used` cluster, or on a new one if there is none or it will not do.
+    pub async fn run_on(
+        &self,
+        cell: &Cell,
+        options: &Options,
+        used: Option<UsedCluster>,
+    ) -> CellRun {
+        self.run(cell, options, Some(self.start(cell, options, used).await)).await
+    }
 
-        let run = catch_panic(self.run_phases(cell, options, &recorder)).instrument(span).await;
-        let mut run =
-            run.unwrap_or_else(|bug| not_installed(cell, cell.cluster.kind(), bug, &recorder));
-
+    async fn finish(&self, cell: &Cell, options: &Options, started: Started) -> CellRun {
+        let Started { attempt, outcome } = started;
+        let recorder = &attempt.recorder;
+        let mut run = match outcome {
+            Ok(ready) => {
+                let provider = ready.prepared.cluster.kind();
+                let work = Box::pin(self.on_cluster(cell, options, &attempt, ready));
+                let run = attempt.run(options, work).await;
+                run.unwrap_or_else(|bug| not_installed(cell, provider, bug, recorder))
+            }
+            Err(Unready { provider, error, used }) => {
+                CellRun { cluster: used, ..not_installed(cell, provider, error, recorder) }
+            }
+        };
         if run.record.exit() != Exit::Passed {
             // The trace only helps to explain, so the verdict stands without it.
-            let _ =
-                recorder.file("trace.log").map(|mut file| file.write_all(trace.text().as_bytes()));
+            let trace = attempt.trace.text();
+            let _ = recorder.file("trace.log").map(|mut file| file.write_all(trace.as_bytes()));
         }
+        let phases = recorder.phases();
         let Recorded { timeline, notes, lint, .. } = recorder.take();
         run.record = CellRecord {
             id: cell.id.clone(),
-            started,
+            started: attempt.began,
             seconds: recorder.seconds(),
+            phases,
             notes,
             lint,
             timeline,
@@ -122,35 +156,36 @@ impl Runner {
         run
     }
 
-    async fn run_phases(&self, cell: &Cell, options: &Options, recorder: &Recorder) -> CellRun {
-        let halt = self.cancel.child_token();
-        let job = Job::recorded_by(recorder, halt.clone());
-        let prepared = match prepare::prepare(cell, &self.snapshot_addon, &self.tools, &job).await {
-            Ok(prepared) => prepared,
-            Err(error) => return not_installed(cell, cell.cluster.kind(), error, recorder),
-        };
-        prepared.releases.lint.iter().cloned().for_each(|finding| recorder.linted(finding));
-        prepared.releases.notes().for_each(|note| recorder.note(note));
-        let provider = prepared.cluster.kind();
-        let cluster = match prepared.create_cluster(cell, recorder, &job).await {
-            Ok(cluster) => cluster,
-            Err(error) => return not_installed(cell, provider, error, recorder),
-        };
-        let mut run = match observe::start(cell, &cluster, recorder, &halt).await {
+    /// The phases from a running cluster to its end.
+    async fn on_cluster(
+        &self,
+        cell: &Cell,
+        options: &Options,
+        Attempt { recorder, halt, .. }: &Attempt,
+        Ready { prepared, cluster, used }: Ready,
+    ) -> CellRun {
+        let (provider, is_used) = (prepared.cluster.kind(), used.is_some());
+        let used =
+            used.unwrap_or_else(|| UsedCluster::new(cluster.clone(), prepared.images.clone()));
+        recorder.phase(if is_used { Phase::Reset } else { Phase::Cluster });
+        let mut run = match observe::start(cell, &cluster, is_used, recorder, halt).await {
             Ok(observed) => {
-                let stop = halt.child_token();
-                test(&CellContext {
-                    cell,
-                    options,
-                    recorder,
-                    prepared,
-                    cluster: cluster.clone(),
-                    observed,
-                    stop,
-                })
-                .await
+                let (cluster, stop) = (cluster.clone(), halt.child_token());
+                let context =
+                    CellContext { cell, options, recorder, prepared, cluster, observed, stop };
+                let (run, mended) = mend::during(&context, test(&context)).await;
+                let is_sound =
+                    matches!(context.observed.observer.check(), Ok(()) | Err(Error::Interrupted));
+                // One request could not mark where the next install begins in several logs.
+                let is_reusable = is_sound && context.observed.audit_logs == 1;
+                let installed = [&run.installed[..], &mended].concat();
+                let used = used.after(&context, &installed).await;
+                CellRun { cluster: is_reusable.then_some(used), ..run }
             }
-            Err(error) => not_installed(cell, provider, error, recorder),
+            Err(error) => {
+                let cluster = matches!(error, Error::Interrupted).then_some(used);
+                CellRun { cluster, ..not_installed(cell, provider, error, recorder) }
+            }
         };
         if cell.variant.swap_driver.is_none()
             && cell.variant.iam_policy.is_none()
@@ -158,9 +193,25 @@ impl Runner {
         {
             recorder.note(&hint);
         }
+
+        recorder.phase(Phase::Teardown);
+        let exit = run.record.exit();
+        let is_wanted = match options.hold {
+            Hold::Never => false,
+            Hold::IfFailed => exit == Exit::Failed,
+            Hold::Always => true,
+        };
+        let is_interrupted = self.cancel.is_cancelled();
+        run.cluster.take_if(|_| !is_wanted || is_interrupted);
+        // A cluster that goes on working has not caused the failure, and its logs can be slow to get.
+        let goes_on = run.cluster.is_some() && options.hold == Hold::Always;
+        if exit != Exit::Passed && !is_interrupted && !goes_on {
+            teardown::save_logs(cluster.clone(), recorder).await;
+        }
         let keep = options.keep && cell.is_throwaway();
-        let export_logs = run.record.exit() != Exit::Passed && !self.cancel.is_cancelled();
-        if let Err(error) = teardown::tear_down(cluster, recorder, keep, export_logs).await {
+        if run.cluster.is_none()
+            && let Err(error) = teardown::tear_down(cluster, recorder, keep).await
+        {
             let case = CaseRecord::new("teardown", Err(error.into()));
             recorder.case_finished(case.clone());
             run.record.cases.push(case);
@@ -179,10 +230,15 @@ async fn test(context: &CellContext<'_>) -> CellRun {
         upgrade::upgrade(context, &discovery, &suite, first).await;
     let ready = subject.as_ref().map(drop).map_err(Stop::clone);
     let mut results = vec![install::conclude(context, ready.clone()).await];
+    recorder.phase(Phase::Scenarios);
     results.extend(around_upgrade.finish(&suite, ready).await);
     match subject {
         Ok(Some(subject)) if !cell.variant.rbac_only => {
-            results.extend(suite.run(subject, &results).await)
+            if !context.options.first.is_empty() {
+                let others = context::others(cell, &context.options.first, &results);
+                results.extend(suite.run(subject.clone(), &others).await);
+            }
+            results.extend(suite.run(subject, &results).await);
         }
         Ok(_) => forbidden::watch_idle(context).await,
         Err(_) => {
@@ -195,8 +251,9 @@ async fn test(context: &CellContext<'_>) -> CellRun {
     let release = context.prepared.releases.variant.as_ref();
     let flags = release.and_then(|release| release.substitutes.flags_case());
     results.extend(flags.map(|case| context.report(case.into())));
+    recorder.phase(Phase::NoForbidden);
     results.push(forbidden::check(context).await);
-    CellRun { record: judge(context, &results).await, installed }
+    CellRun { record: judge(context, &results).await, installed, cluster: None }
 }
 
 /// Gives the verdict, and adds what the evidence shows of the cell as a whole.
@@ -244,8 +301,7 @@ fn not_installed(
     error: Error,
     recorder: &Recorder,
 ) -> CellRun {
-    let install =
-        CaseRecord { seconds: recorder.seconds(), ..CaseRecord::new(INSTALL, Err(error.into())) };
+    let install = CaseRecord::new(INSTALL, Err(error.into()));
     recorder.case_finished(install.clone());
     let skipped = context::skip_scenarios(cell, recorder, &[], "the install did not pass");
     let no_forbidden = CaseRecord::new(NO_FORBIDDEN, Err(Stop::skipped("nothing was installed")));
@@ -258,6 +314,6 @@ fn not_installed(
     let (provider, rbac_only) = (provider.to_string(), cell.variant.rbac_only);
     CellRun {
         record: CellRecord { provider, rbac_only, cases, ..CellRecord::default() },
-        installed: Vec::new(),
+        ..CellRun::default()
     }
 }

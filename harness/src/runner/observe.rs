@@ -26,6 +26,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::past::audit_from_now;
 use crate::plan::Cell;
 
 /// How long a throwaway cluster has for each wait, however short the user's `--timeout` is.
@@ -44,6 +45,8 @@ pub struct Observed {
     /// What the names of the scenarios' namespaces start with.
     pub prefix: String,
     pub kubernetes: String,
+    /// How many API servers' audit logs are followed.
+    pub audit_logs: usize,
     /// How long a watch that is down has to come back.
     recovery_deadline: Duration,
     _tasks: JoinSet<()>,
@@ -75,9 +78,11 @@ fn helpful_kinds() -> Vec<Resource> {
     workload_kinds().into_iter().chain(rbac).collect()
 }
 
+/// On a cluster that `is_used`, the evidence of the earlier installs is left out.
 pub async fn start(
     cell: &Cell,
     cluster: &Arc<dyn Cluster>,
+    is_used: bool,
     recorder: &Recorder,
     halt: &CancellationToken,
 ) -> Result<Observed> {
@@ -86,13 +91,18 @@ pub async fn start(
         halt.run_until_cancelled(client.version()).await.ok_or(Error::Interrupted)??;
     let prefix = format!("pvcheck-{:06x}", rand::random_range(0..1 << 24));
     let (new_images, images) = mpsc::unbounded_channel();
-    let clock_skew =
-        if cell.is_throwaway() { None } else { client.clock_skew().await }.unwrap_or_default();
+    let has_past = is_used || !cell.is_throwaway();
+    let clock_skew = if has_past { client.clock_skew().await } else { None }.unwrap_or_default();
+    let source = cluster.clone();
+    let mut logs = blocking(move || source.audit_logs()).await?;
+    if is_used {
+        logs = audit_from_now(&client, logs).await;
+    }
     let observer = Observer::start(pvcheck_observe::Settings {
         client: client.clone(),
         recorder: recorder.clone(),
         test_prefix: prefix.clone(),
-        since: (!cell.is_throwaway()).then(|| Timestamp::now() + clock_skew),
+        since: has_past.then(|| Timestamp::now() + clock_skew),
         clock_skew,
         is_audit_partial: !cell.is_throwaway() && api_servers(&client).await > 1,
         allow: cell.variant.allow.clone(),
@@ -112,10 +122,17 @@ pub async fn start(
     let job = Job::recorded_by(recorder, halt.clone());
     tasks.spawn(supply_images(cluster.clone(), images, observer.clone(), job));
     let recovery_deadline = cell.deadline(EXISTING_DEADLINE);
-    let observed =
-        Observed { observer, waiter, prefix, kubernetes, recovery_deadline, _tasks: tasks };
-    let cluster = cluster.clone();
-    observed.observer.follow_audit(blocking(move || cluster.audit_logs()).await?)?;
+    let audit_logs = logs.len();
+    let observed = Observed {
+        observer,
+        waiter,
+        prefix,
+        kubernetes,
+        audit_logs,
+        recovery_deadline,
+        _tasks: tasks,
+    };
+    observed.observer.follow_audit(logs)?;
     Ok(observed)
 }
 

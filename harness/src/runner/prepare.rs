@@ -16,6 +16,7 @@ use pvcheck_model::image::{ImageRef, ImageSource};
 use pvcheck_model::k8s::VolumeSnapshot;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::Object;
+use pvcheck_model::phase::Phase;
 use pvcheck_model::rbac::Rule;
 use pvcheck_model::record::ImageRecord;
 use pvcheck_model::recorder::Recorder;
@@ -26,6 +27,7 @@ use pvcheck_observe::ImageUse;
 use super::needed_images::{self, Need, Needed};
 use super::substitutes::Substitutes;
 use super::teardown::with_cluster_logs;
+use super::{Options, Runner};
 use crate::aws::Aws;
 use crate::config::Sidecars;
 use crate::plan::Cell;
@@ -71,20 +73,27 @@ pub struct Renderer {
     pub job: Job,
 }
 
+/// Settles a cell. `images` are those of the cluster that it will run on, if that is up already.
 pub async fn prepare(
     cell: &Cell,
-    snapshot_addon: &Package,
-    tools: &Tools,
+    runner: &Runner,
+    options: &Options,
+    images: Option<Arc<Images>>,
     job: &Job,
 ) -> Result<Prepared> {
     job.check()?;
-    let (mut cell, snapshot_addon) = (cell.clone(), snapshot_addon.clone());
-    let (tools, job) = (tools.clone(), job.clone());
+    let (mut cell, snapshot_addon) = (cell.clone(), runner.snapshot_addon.clone());
+    let (tools, job) = (runner.tools.clone(), job.clone());
+    // A node image of the user's own may hold another image under a published name.
+    let pulls_for_nodes = options.shares_images && !has_own_nodes(&cell.cluster);
     blocking(move || {
         // The provider decides which Kubernetes the releases are rendered and linted for.
         cell.cluster = cell.cluster.resolve(&tools, &job)?;
         let renderer = Renderer { tools, kubernetes: cell.cluster.kubernetes(), job };
-        let images = Arc::new(images_of(&cell, &renderer)?);
+        let images = match images {
+            Some(images) => images,
+            None => Arc::new(images_of(&cell, &renderer, pulls_for_nodes)?),
+        };
         // Only a user who asked for substitutes has a registry asked about them.
         let may_ask = cell.variant.swap_driver.is_some() || !cell.sidecars.are_shipped() || crate::backends::are_wanted(&cell.variant);
         let releases = Releases::of(&cell, snapshot_addon, &renderer, &|image| {
@@ -108,17 +117,28 @@ pub fn list_images(
 ) -> Result<Vec<(ImageRef, Need, Origin)>> {
     let kubernetes = cell.cluster.kubernetes();
     let renderer = Renderer { tools: tools.clone(), kubernetes, job: Job::default() };
-    let images = images_of(cell, &renderer)?;
+    let images = images_of(cell, &renderer, false)?;
     let is_missing = |image: &ImageRef| images.origin(image) == Origin::Missing;
     let needed = Releases::of(cell, snapshot_addon, &renderer, &is_missing)?.images(cell);
     Ok(needed.iter().map(|(image, need)| (image.clone(), *need, images.origin(image))).collect())
 }
 
-fn images_of(cell: &Cell, renderer: &Renderer) -> Result<Images> {
+/// Whether the user gave a node image or a cluster config.
+pub fn has_own_nodes(cluster: &ClusterSpec) -> bool {
+    match cluster {
+        ClusterSpec::Auto(spec) | ClusterSpec::Kind(spec) | ClusterSpec::K3d(spec) => {
+            spec.image.is_some() || spec.config.is_some()
+        }
+        ClusterSpec::Local(_) | ClusterSpec::Existing(_) => false,
+    }
+}
+
+fn images_of(cell: &Cell, renderer: &Renderer, pulls_for_nodes: bool) -> Result<Images> {
     let recipes =
         [&cell.variant].into_iter().chain(&cell.previous).flat_map(|it| it.images.clone());
     let options = ImageOptions {
         pull: cell.pull,
+        pulls_for_nodes,
         loads: cell.loads.clone(),
         recipes: recipes.chain([crate::aws::recipe()?]).collect(),
         built_in: pvcheck_fixtures::recipes(),
@@ -137,15 +157,41 @@ impl Prepared {
     ) -> Result<Arc<dyn Cluster>> {
         let request = ClusterRequest {
             images: self.images.clone(),
-            preload: self.releases.images(cell).into_keys().collect(),
+            preload: self.needed_images(cell),
             test_bundled: cell.tests_bundled(),
             timeout: cell.variant.timeout.map(|span| span.0),
         };
+        let (image_job, give_up) = job.part();
+        let images = async {
+            self.await_images(cell, &image_job).await;
+            recorder.phase(Phase::Cluster);
+        };
         let (spec, recorder, job) = (self.cluster.clone(), recorder.clone(), job.clone());
         let created = blocking(move || {
+            let _images_are_needless_now = give_up.drop_guard();
             with_cluster_logs(&recorder, |logs| spec.create(&request, logs, &job))
         });
-        created.await.map(Arc::from)
+        tokio::join!(created, images).0.map(Arc::from)
+    }
+
+    pub fn needed_images(&self, cell: &Cell) -> Vec<ImageRef> {
+        self.releases.images(cell).into_keys().collect()
+    }
+
+    /// Waits for the images that pvcheck builds or pulls for a new cluster. The provider asks for
+    /// the same ones, and each is worked out once.
+    async fn await_images(&self, cell: &Cell, job: &Job) {
+        let nodes_can_pull = !matches!(self.cluster, ClusterSpec::Local(_));
+        let needed = self.needed_images(cell).into_iter().filter(|_| cell.is_throwaway());
+        let resolved = needed.map(|name| {
+            let (images, job) = (self.images.clone(), job.clone());
+            blocking(move || match nodes_can_pull && images.left_to_node(&name, &job) {
+                true => Ok(()),
+                false => images.resolve(&name, &job).map(drop),
+            })
+        });
+        // `Images` remembers each failure for the pod that meets it.
+        futures::future::join_all(resolved).await;
     }
 
     /// The images that ran, whether pvcheck supplied them or a node pulled them for a pod under

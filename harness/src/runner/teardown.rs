@@ -11,19 +11,17 @@ use pvcheck_model::recorder::Recorder;
 use pvcheck_model::redact::LineRedactor;
 use tokio_util::sync::CancellationToken;
 
-pub async fn tear_down(
-    cluster: Arc<dyn Cluster>,
-    recorder: &Recorder,
-    keep: bool,
-    export_logs: bool,
-) -> Result<()> {
+pub async fn save_logs(cluster: Arc<dyn Cluster>, recorder: &Recorder) {
+    let (saver, job) = (recorder.clone(), Job::recorded_by(recorder, CancellationToken::new()));
+    let saved = blocking(move || with_cluster_logs(&saver, |logs| cluster.export_logs(logs, &job)));
+    if let Err(error) = saved.await {
+        recorder.note(&format!("The cluster's own logs were not saved: {error}"));
+    }
+}
+
+pub async fn tear_down(cluster: Arc<dyn Cluster>, recorder: &Recorder, keep: bool) -> Result<()> {
     let (recorder, job) = (recorder.clone(), Job::recorded_by(recorder, CancellationToken::new()));
     blocking(move || {
-        if export_logs
-            && let Err(error) = with_cluster_logs(&recorder, |logs| cluster.export_logs(logs, &job))
-        {
-            recorder.note(&format!("The cluster's own logs were not saved: {error}"));
-        }
         if keep {
             cluster.keep().map(|way_in| recorder.notice(way_in))
         } else {

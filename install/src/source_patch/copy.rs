@@ -3,11 +3,26 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use pvcheck_model::input::is_remote;
 use pvcheck_model::variant::Package;
 use tempfile::TempDir;
 
 use crate::render::{copy_folder, neighbours};
 use crate::source::locate;
+
+/// The files and folders on this machine that `package` is rendered from.
+pub fn local_paths(package: &Package) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(package.files().filter(|it| !is_remote(it)).map(PathBuf::from));
+    paths.extend(package.kustomize.iter().flat_map(|folder| locate::resources(folder)));
+    if let Some(chart) = &package.chart {
+        paths.extend(chart.values.iter().cloned());
+        if chart.repository.is_none() && !is_remote(&chart.source) {
+            paths.extend(neighbours(chart.source.as_ref()));
+            paths.push(chart.source.clone().into());
+        }
+    }
+    paths
+}
 
 pub(super) struct Copy {
     folder: TempDir,

@@ -17,6 +17,7 @@ use similar::udiff::UnifiedDiffHunk;
 use similar::{DiffTag, TextDiff};
 
 use self::copy::Copy;
+pub use self::copy::local_paths;
 use self::edit::{Editor, STYLES};
 use crate::render::{RenderContext, render};
 use crate::source::text::{Mapping, Text};

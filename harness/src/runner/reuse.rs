@@ -1,0 +1,108 @@
+//! A throwaway cluster that outlives an install, for `--fix` and `--watch`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use pvcheck_clusters::Cluster;
+use pvcheck_host::{Job, blocking};
+use pvcheck_images::Images;
+use pvcheck_kube::Client;
+use pvcheck_model::error::{Error, Result};
+use pvcheck_model::image::ImageRef;
+use pvcheck_model::object::{Object, ObjectRef};
+
+use super::context::CellContext;
+use super::prepare::Releases;
+use super::remains::Remains;
+use crate::plan::Cell;
+
+/// A cluster that can take another install of the same variant. Dropping it deletes it.
+pub struct UsedCluster {
+    cluster: Arc<dyn Cluster>,
+    images: Arc<Images>,
+    /// The images whose source has changed since the cluster started.
+    rebuilt: BTreeSet<ImageRef>,
+    /// Once the prerequisites are in: the objects of the snapshot addon that went in with them.
+    support: Option<Vec<ObjectRef>>,
+    remains: Remains,
+}
+
+impl UsedCluster {
+    /// A cluster on which nothing has been installed yet.
+    pub(super) fn new(cluster: Arc<dyn Cluster>, images: Arc<Images>) -> Self {
+        let (rebuilt, remains) = Default::default();
+        Self { cluster, images, rebuilt, support: None, remains }
+    }
+
+    /// Takes note of what a cell has left, given the objects that it `installed`.
+    pub(super) async fn after(mut self, context: &CellContext<'_>, installed: &[Object]) -> Self {
+        if !installed.is_empty() {
+            self.support.get_or_insert_default().extend(addon_of(&context.prepared.releases));
+        }
+        self.remains = Remains::of(context, installed).await;
+        self
+    }
+
+    /// Has the next install build `image` from its source anew.
+    pub fn rebuild(&mut self, image: &ImageRef) {
+        self.images.forget(image);
+        self.rebuilt.insert(image.clone());
+    }
+
+    /// Deletes the cluster, and returns a note if that failed.
+    pub async fn destroy(self) -> Option<String> {
+        let failure = blocking(move || self.cluster.destroy(&Job::default())).await.err()?;
+        Some(format!("A cluster was not deleted, which `pvcheck clean` can do: {failure}"))
+    }
+
+    pub(super) fn cluster(&self) -> Arc<dyn Cluster> {
+        self.cluster.clone()
+    }
+
+    pub(super) fn images(&self) -> Arc<Images> {
+        self.images.clone()
+    }
+
+    /// Removes the last install, and what its scenarios left.
+    pub(super) async fn clear(&mut self, cell: &Cell) -> Result<()> {
+        let cluster = self.cluster();
+        blocking(move || cluster.check_health()).await?;
+        self.remains.remove(&Client::connect(self.cluster.kubeconfig()).await?, cell).await?;
+        self.remains = Remains::default();
+        Ok(())
+    }
+
+    /// Takes out of `releases` what the cluster has already. It fails if it has too much.
+    pub(super) fn leave_out_support(&self, releases: &mut Releases) -> Result<()> {
+        let Some(installed) = &self.support else { return Ok(()) };
+        if !installed.is_empty() {
+            if *installed != addon_of(releases) {
+                let why = "the variant no longer needs the same snapshot CRDs and controller";
+                return Err(Error::Environment(why.to_owned()));
+            }
+            releases.snapshots = None;
+        }
+        releases.prerequisites.clear();
+        Ok(())
+    }
+
+    /// Brings the nodes' images up to date.
+    pub(super) async fn supply(&self, needed: Vec<ImageRef>, job: &Job) -> Result<()> {
+        let names = BTreeSet::from_iter(needed.into_iter().chain(self.rebuilt.iter().cloned()));
+        let supplied = names.into_iter().map(|name| {
+            // After a failed build the nodes would run the old image, and might pass with it.
+            let must_succeed = self.rebuilt.contains(&name);
+            let (cluster, job) = (self.cluster(), job.clone());
+            blocking(move || match cluster.supply(&name, &job) {
+                Err(_) if !must_succeed => job.check(),
+                outcome => outcome,
+            })
+        });
+        futures::future::join_all(supplied).await.into_iter().collect()
+    }
+}
+
+fn addon_of(releases: &Releases) -> Vec<ObjectRef> {
+    let objects = releases.snapshots.iter().flat_map(|addon| &addon.rendered.objects);
+    objects.map(Object::reference).collect()
+}
