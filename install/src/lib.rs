@@ -8,6 +8,7 @@ mod ready;
 mod render;
 mod source;
 mod source_patch;
+mod uninstall;
 
 pub use installer::{Installer, Placed};
 pub use ready::{is_awaited, workload_kinds};

@@ -25,6 +25,8 @@ pub enum Capability {
     Block,
     /// `ReadWriteMany` claims work.
     SharedAccess,
+    /// `ReadOnlyMany` claims work.
+    ReadOnlyMany,
     /// `ReadWriteOncePod` claims work.
     ReadWriteOncePod,
     /// A pod's `fsGroup` is applied to the volume.
@@ -35,6 +37,20 @@ pub enum Capability {
     Topology,
     /// The provisioner holds a leader lock.
     LeaderElection,
+    /// A class's `mountOptions` are applied.
+    MountOptions,
+    /// A pod can have a CSI volume with no claim.
+    InlineVolumes,
+    /// A PersistentVolume can be written by hand for existing storage.
+    StaticVolumes,
+    /// A claim's `VolumeAttributesClass` can be set and changed.
+    VolumeAttributes,
+    /// Several volumes can be snapshotted as a group.
+    GroupSnapshots,
+    /// Free capacity is published for the scheduler.
+    StorageCapacity,
+    /// Each node says how many volumes it can take.
+    VolumeLimits,
 }
 
 impl std::fmt::Display for Capability {

@@ -42,6 +42,18 @@ impl Observer {
         });
     }
 
+    /// Passes over what the variant's pods do from now on, as their roles are being removed.
+    pub fn begin_uninstall(&self) {
+        let now = self.now();
+        self.send(move |state| state.diagnosis.begin_uninstall(now));
+    }
+
+    /// Ends that time, since the variant is about to be installed again.
+    pub fn end_uninstall(&self) {
+        let now = self.now();
+        self.send(move |state| state.diagnosis.end_uninstall(now));
+    }
+
     /// From now on, no refusal is forgiven.
     pub fn install_finished(self: &Arc<Self>) {
         let now = self.now();

@@ -4,20 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, pending, ready};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
-use pvcheck_kube::{ApiError, Client, Diagnoser, Resource, Waiter, Watches};
-use pvcheck_model::finding::Finding;
+use pvcheck_kube::{ApiError, Client, Resource, Waiter, Watches};
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::k8s::{Untyped, VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
-use pvcheck_model::wait::Wait;
 use tokio_util::sync::CancellationToken;
 
 use crate::cleanup::Cleanup;
+use crate::evidence::NoEvidence;
 use crate::mark::{PROCESS_ANNOTATION, RUN_LABEL, is_alive};
 
 /// How long a run on another machine must have made nothing, to be taken for dead.
@@ -64,11 +62,17 @@ pub async fn remove_abandoned(client: Client) -> Result<BTreeMap<String, Removal
 }
 
 /// In the order in which a case makes them. Whatever else it made goes with its namespace.
-fn kinds() -> [Resource; 11] {
+fn kinds() -> [Resource; 14] {
+    let of_groups = |kind, plural, namespaced| {
+        Resource::new("groupsnapshot.storage.k8s.io", "v1", kind, plural, namespaced)
+    };
     [
         Resource::of::<StorageClass>(),
         Resource::of::<VolumeSnapshotClass>(),
+        of_groups("VolumeGroupSnapshotClass", "volumegroupsnapshotclasses", false),
         Resource::of::<Namespace>(),
+        Resource::of::<PersistentVolume>(),
+        of_groups("VolumeGroupSnapshot", "volumegroupsnapshots", true),
         Resource::of::<VolumeSnapshotContent>(),
         Resource::of::<VolumeSnapshot>(),
         Resource::of::<PersistentVolumeClaim>(),
@@ -88,17 +92,5 @@ fn reason_to_spare<'a>(objects: impl Iterator<Item = &'a Untyped>) -> Option<Str
         Some(is_alive) => is_alive.then(|| format!("it is still running, as {process}")),
         None => (Timestamp::now().duration_since(created(newest)?) < IDLE)
             .then(|| format!("{process} may still be running, until it has been idle for an hour")),
-    }
-}
-
-struct NoEvidence;
-
-impl Diagnoser for NoEvidence {
-    fn blocked<'a>(&'a self, _: &'a Wait) -> BoxFuture<'a, Finding> {
-        Box::pin(pending())
-    }
-
-    fn explain<'a>(&'a self, _: &'a Wait) -> BoxFuture<'a, Vec<Finding>> {
-        Box::pin(ready(Vec::new()))
     }
 }

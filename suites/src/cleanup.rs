@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use crate::mark::{RUN_LABEL, mark};
 
 /// A provisioner may read these while it deletes a volume, so they outlast the volumes.
-const SUPPORTING_KINDS: [&str; 4] = ["Namespace", "StorageClass", "VolumeSnapshotClass", "Secret"];
+const SUPPORTING_KINDS: [&str; 5] =
+    ["Namespace", "StorageClass", "VolumeSnapshotClass", "VolumeGroupSnapshotClass", "Secret"];
 /// csi-provisioner puts this on a snapshot while it restores it. When the claim is deleted first,
 /// the finalizer stays until a sweep that runs every five minutes.
 const RESTORE_FINALIZER: &str =
@@ -83,7 +84,8 @@ impl Cleanup {
     fn write_down(&self, resource: &Resource, at: &ObjectRef) {
         let mut made = lock(&self.made);
         made.count += 1;
-        made.has_snapshots |= resource.api.group == VolumeSnapshot::GROUP;
+        // The API of group snapshots is a subdomain, and its objects make snapshots.
+        made.has_snapshots |= resource.api.group.ends_with(VolumeSnapshot::GROUP);
         let entry = Entry { order: made.count, resource: resource.clone(), uid: None };
         made.entries.entry(at.clone()).or_insert(entry);
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, pending, ready};
 use k8s_openapi::api::core::v1::Pod;
+use pvcheck_kube::Diagnoser;
 use pvcheck_model::evidence::AuditRecord;
 use pvcheck_model::finding::Finding;
 use pvcheck_model::object::ObjectRef;
+use pvcheck_model::wait::Wait;
 use tokio::sync::watch;
 
 /// Knows what scenarios cannot see through the API: the findings, the audit log and whose each pod
@@ -34,4 +36,17 @@ pub trait Evidence: Send + Sync {
 
     /// What made `volume`, where that is known not to be the variant.
     fn foreign_creator<'a>(&'a self, volume: &'a ObjectRef) -> BoxFuture<'a, Option<String>>;
+}
+
+/// For waits that no finding ends or explains.
+pub(crate) struct NoEvidence;
+
+impl Diagnoser for NoEvidence {
+    fn blocked<'a>(&'a self, _: &'a Wait) -> BoxFuture<'a, Finding> {
+        Box::pin(pending())
+    }
+
+    fn explain<'a>(&'a self, _: &'a Wait) -> BoxFuture<'a, Vec<Finding>> {
+        Box::pin(ready(Vec::new()))
+    }
 }

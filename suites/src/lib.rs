@@ -6,9 +6,11 @@
 //! This crate is internal to pvcheck and makes no promise of stability.
 
 mod abandoned;
+mod capabilities;
 mod cleanup;
 mod context;
 mod evidence;
+mod kubelets;
 mod mark;
 mod need;
 mod plan;
@@ -20,6 +22,7 @@ mod subject;
 pub use abandoned::{Removal, remove_abandoned};
 pub use context::PROBE_IMAGE;
 pub use evidence::Evidence;
+pub use kubelets::Kubelets;
 pub use mark::{RUN_LABEL, mark};
 pub use plan::{Case, plan};
 pub use runner::{StartedCase, SuiteOptions, SuiteRunner};

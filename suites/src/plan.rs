@@ -85,8 +85,12 @@ pub fn plan(subject: &Subject, globs: &[String]) -> Vec<Case> {
     for scenario in SCENARIOS.iter().filter(|each| globs.is_empty() || named(each.name)) {
         let mut choices = choose(&subject, scenario.needs, scenario.classes);
         if !named(scenario.name) && !is_wanted(scenario, &subject) {
-            let scope = if scenario.when == When::NamedOrCsi { " outside CSI" } else { "" };
-            let reason = format!("opt-in{scope}: run it with --scenario {}", scenario.name);
+            let scope = match scenario.when {
+                When::NamedOrCsi => " outside CSI",
+                When::NamedOrThrowaway => " on an existing cluster",
+                _ => "",
+            };
+            let reason = format!("opt-in{scope}: name it with --scenario, or give --scenario '*'");
             choices = vec![Choice::none(Stop::skipped(reason))];
         }
         // With no previous release there is no upgrade to run around.
@@ -107,6 +111,7 @@ fn is_wanted(scenario: &Scenario, subject: &Subject) -> bool {
         When::Always => true,
         When::Named => false,
         When::NamedOrCsi => subject.classes.iter().any(|it| subject.is_csi(it)),
+        When::NamedOrThrowaway => subject.is_throwaway,
         When::NamedOrBurstConfigured => subject.burst != Burst::default(),
     }
 }

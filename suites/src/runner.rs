@@ -9,6 +9,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use pvcheck_kube::Waiter;
+use pvcheck_model::capability::CapabilityRecord;
 use pvcheck_model::error::Error;
 use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::{CaseRecord, Status};
@@ -23,6 +24,7 @@ use crate::context::{AccessMode, CaseContext};
 use crate::evidence::Evidence;
 use crate::plan::{Case, Steps};
 use crate::scenarios::{Body, Continuation};
+use crate::subject::Subject;
 
 /// A throwaway cluster takes its objects with it, but a real backend would keep the volumes.
 const THROWAWAY_CLEANUP: Duration = Duration::from_secs(5);
@@ -72,6 +74,8 @@ pub(crate) struct Learned {
     pub served: HashMap<String, ObjectRef>,
     /// For each CSI driver and volume handle, the volume that has it.
     pub handles: HashMap<(String, String), ObjectRef>,
+    /// The cases that found the driver to lack the capability which they tried.
+    pub refused: HashSet<String>,
 }
 
 /// A case that has run up to the point at which the variant is installed anew.
@@ -80,6 +84,13 @@ pub struct StartedCase {
     began: Instant,
     context: Option<CaseContext>,
     rest: Result<Continuation>,
+}
+
+impl StartedCase {
+    /// Whether it has steps left, and has not been skipped or failed already.
+    pub fn goes_on(&self) -> bool {
+        self.rest.is_ok()
+    }
 }
 
 impl Suite {
@@ -123,7 +134,7 @@ impl SuiteRunner {
         self.finish(self.start(case).await, Ok(())).await
     }
 
-    /// Runs the part of a case that comes before an upgrade. Most cases have no such part.
+    /// Runs the part of a case that comes before an upgrade or a reinstall. Most cases have none.
     pub async fn start(&self, case: &Case) -> StartedCase {
         let began = Instant::now();
         let work = match &case.work {
@@ -174,6 +185,11 @@ impl SuiteRunner {
         }
         context
             .annotate(CaseRecord { seconds: began.elapsed().as_secs_f64(), ..case.record(outcome) })
+    }
+
+    /// What these cases, which have ended, showed of each capability.
+    pub fn capabilities(&self, subject: &Subject, cases: &[&CaseRecord]) -> Vec<CapabilityRecord> {
+        crate::capabilities::summarise(subject, cases, &lock(&self.suite.learned).refused)
     }
 
     /// Removes whatever the cases left, in bounded time and even after cancellation, and returns

@@ -9,7 +9,9 @@ use pvcheck_model::k8s::VolumeSnapshotClass;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::units::Size;
 use pvcheck_model::variant::{Burst, Capability};
+use serde_json::Value;
 
+use crate::kubelets::Kubelets;
 use crate::script::Script;
 
 const DEFAULT_SIZE: Size = Size(1 << 30);
@@ -26,6 +28,10 @@ pub struct Subject {
     pub broken_classes: Vec<String>,
     /// The VolumeSnapshotClasses to test.
     pub snapshot_classes: Vec<Arc<VolumeSnapshotClass>>,
+    /// The cluster's VolumeAttributesClasses, in whichever version it serves them.
+    pub attributes_classes: Vec<Value>,
+    /// The same for its VolumeGroupSnapshotClasses.
+    pub group_snapshot_classes: Vec<Value>,
     /// The variant's CSIDrivers.
     pub drivers: Vec<Arc<CSIDriver>>,
     /// The cluster's Nodes.
@@ -50,6 +56,14 @@ pub struct Subject {
     pub may_disrupt: bool,
     /// Whether the previous release is installed, and an upgrade follows.
     pub can_upgrade: bool,
+    /// Whether pvcheck installed the variant, and so can uninstall it.
+    pub can_reinstall: bool,
+    /// Whether the cluster is destroyed afterwards.
+    pub is_throwaway: bool,
+    /// Whether the driver or its backend is pvcheck's stand-in, of which a trial would say nothing.
+    pub has_stand_in: bool,
+    /// The means to stop a kubelet, where the cluster has them.
+    pub kubelets: Option<Arc<dyn Kubelets>>,
     /// The user's own scenarios.
     pub scripts: Vec<Script>,
 }
@@ -88,6 +102,25 @@ impl Subject {
 
     pub(crate) fn snapshot_class(&self, class: &Class) -> Option<&Arc<VolumeSnapshotClass>> {
         self.snapshot_classes.iter().find(|each| each.driver == class.provisioner)
+    }
+
+    /// The names of the VolumeAttributesClasses of the class's driver.
+    pub(crate) fn attributes_classes(&self, class: &Class) -> Vec<&str> {
+        let own = self.attributes_classes.iter().filter(|it| it["driverName"] == class.provisioner);
+        own.filter_map(|it| it["metadata"]["name"].as_str()).collect()
+    }
+
+    pub(crate) fn group_snapshot_class(&self, class: &Class) -> Option<&Value> {
+        self.group_snapshot_classes.iter().find(|it| it["driver"] == class.provisioner)
+    }
+
+    /// The usable node that takes the fewest volumes of the class's driver, and their number.
+    pub(crate) fn volume_limit(&self, class: &Class) -> Option<(&Node, usize)> {
+        let limits = self.usable_nodes(class).into_iter().filter_map(|node| {
+            let count = self.registration(class, node)?.allocatable.as_ref()?.count?;
+            Some((node, usize::try_from(count).ok().filter(|count| *count > 0)?))
+        });
+        limits.min_by_key(|(_, count)| *count)
     }
 
     /// The entry for the class's driver in a node's CSINode.

@@ -47,6 +47,9 @@ impl Diagnosis {
     pub fn audit(&mut self, record: &AuditRecord) {
         self.has_audit_log = !self.is_audit_log_partial;
         let time = self.time(record.time);
+        if self.is_uninstalling(time) {
+            return;
+        }
         if record.code == 401 && !self.owned.contains(&record.request.user) {
             if self.unplaced.len() == UNPLACED {
                 self.unplaced.pop_front();
@@ -78,7 +81,10 @@ impl Diagnosis {
     /// Takes one line from the log of one of the variant's containers.
     pub fn log(&mut self, line: &LogLine) {
         let time = self.time(line.time);
-        if self.upgrade.precedes(time) || self.upgrade.is_replacing_named(&line.pod) {
+        if self.upgrade.precedes(time)
+            || self.upgrade.is_replacing_named(&line.pod)
+            || self.is_uninstalling(time)
+        {
             return;
         }
         let origin = format!("log of {}, container {}", line.pod, line.container);
@@ -123,7 +129,8 @@ impl Diagnosis {
     pub fn event(&mut self, event: &ClusterEvent) {
         let time = self.time(event.time);
         // An event's time is cut to the second.
-        if self.upgrade.precedes(time + SignedDuration::from_secs(1)) {
+        let latest = time + SignedDuration::from_secs(1);
+        if self.upgrade.precedes(latest) || self.is_uninstalling(latest) {
             return;
         }
         if event.warning {
@@ -153,6 +160,7 @@ impl Diagnosis {
         self.rbac.observe(object);
         self.keep(object.clone(), is_owned || object.kind() == PersistentVolumeClaim::KIND);
         match object {
+            _ if self.uninstall.as_ref().is_some_and(|it| it.end == Timestamp::MAX) => {}
             AnyObject::Pod(pod) if is_owned => {
                 self.changed = true;
                 self.upgrade.see(pod);

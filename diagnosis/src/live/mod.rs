@@ -19,6 +19,7 @@ mod waits;
 mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -59,6 +60,8 @@ pub struct Diagnosis {
     traces: traces::Traces,
     exits: exits::Exits,
     upgrade: upgrade::Upgrade,
+    /// The time in which the variant was being uninstalled, of which nothing counts.
+    uninstall: Option<Range<Timestamp>>,
     /// The claims that a scenario means to be refused.
     expected_refusals: BTreeSet<ObjectRef>,
     /// The images that nothing can supply.
@@ -107,6 +110,20 @@ impl Diagnosis {
         self.install_finished = Some(time);
         self.upgrade.finish();
         self.changed = true;
+    }
+
+    /// Passes over the evidence from `time` on. An uninstall takes a pod's roles before it ends.
+    pub fn begin_uninstall(&mut self, time: Timestamp) {
+        self.uninstall = Some(time..Timestamp::MAX);
+    }
+
+    /// Counts the evidence from `time` on again.
+    pub fn end_uninstall(&mut self, time: Timestamp) {
+        self.uninstall.iter_mut().for_each(|uninstall| uninstall.end = time);
+    }
+
+    fn is_uninstalling(&self, time: Timestamp) -> bool {
+        self.uninstall.as_ref().is_some_and(|uninstall| uninstall.contains(&time))
     }
 
     /// Counts this user's requests as the variant's, including those that have already been fed.

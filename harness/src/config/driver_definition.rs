@@ -9,7 +9,7 @@ use pvcheck_model::variant::{Capability, VariantFile};
 use pvcheck_model::yaml;
 use serde_json::Value;
 
-const EQUIVALENTS: [(&str, Capability); 9] = [
+const EQUIVALENTS: [(&str, Capability); 13] = [
     ("block", Capability::Block),
     ("fsGroup", Capability::FsGroup),
     ("snapshotDataSource", Capability::Snapshots),
@@ -19,6 +19,10 @@ const EQUIVALENTS: [(&str, Capability); 9] = [
     ("onlineExpansion", Capability::OnlineExpansion),
     ("readWriteOncePod", Capability::ReadWriteOncePod),
     ("topology", Capability::Topology),
+    ("capReadOnlyMany", Capability::ReadOnlyMany),
+    ("capacity", Capability::StorageCapacity),
+    ("volumeLimits", Capability::VolumeLimits),
+    ("multiplePVsSameID", Capability::StaticVolumes),
 ];
 
 /// Reads the file as the keys of a variant. VariantFlags pvcheck has no use for is ignored.

@@ -11,6 +11,7 @@ mod context;
 mod discover;
 mod evidence;
 mod forbidden;
+mod group_snapshots;
 mod health;
 mod install;
 mod mend;
@@ -18,6 +19,7 @@ mod needed_images;
 mod observe;
 mod past;
 mod prepare;
+mod reinstall;
 mod remains;
 mod reuse;
 mod start;
@@ -232,13 +234,18 @@ async fn test(context: &CellContext<'_>) -> CellRun {
     let mut results = vec![install::conclude(context, ready.clone()).await];
     recorder.phase(Phase::Scenarios);
     results.extend(around_upgrade.finish(&suite, ready).await);
+    let mut capabilities = Vec::new();
     match subject {
         Ok(Some(subject)) if !cell.variant.rbac_only => {
             if !context.options.first.is_empty() {
                 let others = context::others(cell, &context.options.first, &results);
-                results.extend(suite.run(subject.clone(), &others).await);
+                let (ran, shown) = suite.run(subject.clone(), &installed, &others).await;
+                results.extend(ran);
+                capabilities = shown;
             }
-            results.extend(suite.run(subject, &results).await);
+            let (ran, shown) = suite.run(subject, &installed, &results).await;
+            results.extend(ran);
+            capabilities.extend(shown);
         }
         Ok(_) => forbidden::watch_idle(context).await,
         Err(_) => {
@@ -253,7 +260,8 @@ async fn test(context: &CellContext<'_>) -> CellRun {
     results.extend(flags.map(|case| context.report(case.into())));
     recorder.phase(Phase::NoForbidden);
     results.push(forbidden::check(context).await);
-    CellRun { record: judge(context, &results).await, installed, cluster: None }
+    let record = CellRecord { capabilities, ..judge(context, &results).await };
+    CellRun { record, installed, cluster: None }
 }
 
 /// Gives the verdict, and adds what the evidence shows of the cell as a whole.

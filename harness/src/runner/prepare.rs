@@ -95,7 +95,9 @@ pub async fn prepare(
             None => Arc::new(images_of(&cell, &renderer, pulls_for_nodes)?),
         };
         // Only a user who asked for substitutes has a registry asked about them.
-        let may_ask = cell.variant.swap_driver.is_some() || !cell.sidecars.are_shipped() || crate::backends::are_wanted(&cell.variant);
+        let may_ask = cell.variant.swap_driver.is_some()
+            || !cell.sidecars.are_shipped()
+            || crate::backends::are_wanted(&cell.variant);
         let releases = Releases::of(&cell, snapshot_addon, &renderer, &|image| {
             images.origin(image) == Origin::Missing
                 || may_ask && images.is_out_of_reach(image, &renderer.job)
@@ -309,10 +311,9 @@ impl Releases {
         {
             let name = "the snapshot CRDs and controller".to_owned();
             let mut addon = renderer.release(&Package { name, ..snapshot_addon })?;
-            leave_out_what_is_shipped(
-                &mut addon.rendered.objects,
-                &Vec::from_iter(releases.objects()),
-            );
+            let shipped = Vec::from_iter(releases.objects());
+            super::group_snapshots::fit(&mut addon.rendered.objects, &shipped);
+            leave_out_what_is_shipped(&mut addon.rendered.objects, &shipped);
             releases.snapshots = Some(addon).filter(|addon| !addon.rendered.objects.is_empty());
         }
         Ok(releases)

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use pvcheck_kube::Waiter;
+use pvcheck_model::capability::CapabilityRecord;
 use pvcheck_model::k8s::prelude::*;
+use pvcheck_model::object::Object;
 use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_suites::{Case, LIFECYCLE, Schedule, StartedCase, Subject, SuiteOptions, SuiteRunner};
@@ -15,6 +17,7 @@ use super::class_health::ClassHealth;
 use super::context::CellContext;
 use super::discover::Discovery;
 use super::evidence::ObservedEvidence;
+use super::reinstall::reinstall;
 use super::verdict::{CaseResult, is_worth_retrying};
 
 /// The deadline of each of a scenario's waits, unless the user sets one.
@@ -69,11 +72,16 @@ impl<'a> Suite<'a> {
     }
 
     /// Runs the cases that are not `done`: the shared ones side by side, and then the others in
-    /// turn.
+    /// turn. It also returns what they showed of each capability.
     ///
     /// The plan is made twice. Once claims have been served, an operator has started all its parts,
     /// and it is known which classes work. So only the second plan skips anything.
-    pub async fn run(&self, mut subject: Subject, done: &[CaseResult]) -> Vec<CaseResult> {
+    pub async fn run(
+        &self,
+        mut subject: Subject,
+        installed: &[Object],
+        done: &[CaseResult],
+    ) -> (Vec<CaseResult>, Vec<CapabilityRecord>) {
         let is_open = |case: &Case| done.iter().all(|it| it.record.scenario != case.scenario);
         let all = async {
             let mut cases = self.plan(&subject);
@@ -94,16 +102,21 @@ impl<'a> Suite<'a> {
             };
             let left = plan.iter().filter(|case| is_open(case) && !has_run(case)).cloned();
             let (alone, shared): (Vec<_>, Vec<_>) =
-                left.partition(|case| case.schedule == Schedule::Alone);
+                left.partition(|case| case.schedule > Schedule::Shared);
             results.extend(self.run_shared(&shared).await);
             for case in &alone {
-                results.extend(self.attempt(case).await);
+                results.extend(match case.schedule {
+                    Schedule::AroundReinstall => Some(self.around_reinstall(case, installed).await),
+                    _ => self.attempt(case).await,
+                });
             }
             results.sort_by_cached_key(|CaseResult { record, .. }| {
                 let by_name = plan.iter().position(|case| case.name == record.name);
                 by_name.or_else(|| plan.iter().position(|case| case.scenario == record.scenario))
             });
-            results
+            let records = Vec::from_iter(results.iter().map(|result| &result.record));
+            let capabilities = self.runner.capabilities(&subject, &records);
+            (results, capabilities)
         };
         self.until_refused(all).await
     }
@@ -120,6 +133,16 @@ impl<'a> Suite<'a> {
 
     fn plan(&self, subject: &Subject) -> Vec<Case> {
         pvcheck_suites::plan(subject, &self.context.cell.scenarios)
+    }
+
+    /// It is never retried, since a failure may leave the variant half installed.
+    async fn around_reinstall(&self, case: &Case, installed: &[Object]) -> CaseResult {
+        let started = self.runner.start(case).await;
+        let ready = match started.goes_on() {
+            true => reinstall(self.context, installed).await,
+            false => Ok(()),
+        };
+        self.finish(started, ready).await
     }
 
     async fn run_shared(&self, cases: &[Case]) -> Vec<CaseResult> {

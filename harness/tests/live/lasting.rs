@@ -71,7 +71,7 @@ patches:
 const HOST_PATH: Lasting = Lasting {
     variant: "base: csi-reference
 patches:
-  - target: {kind: Deployment, name: driver}
+  - target: {kind: DaemonSet, name: node}
     json: [{op: replace, path: /spec/template/spec/volumes/0/hostPath/path, value: /var/snap/k}]",
     causes: &[(INSTALL, Kind::BadHostPath, "/var/snap/k")],
     ..PLAIN

@@ -1,1 +1,84 @@
-//! To be written.
+//! Capabilities that config says nothing of are found by trial.
+
+use std::fs;
+
+use pvcheck_model::capability::{Capability, Support};
+use pvcheck_model::record::Status;
+
+use crate::support::{Finished, Project};
+
+const REFERENCE: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/data/variants/csi-reference");
+
+const TRIED: [(&str, Capability); 7] = [
+    ("clone", Capability::Clone),
+    ("block", Capability::Block),
+    ("shared-access", Capability::SharedAccess),
+    ("read-only-many", Capability::ReadOnlyMany),
+    ("read-write-once-pod", Capability::ReadWriteOncePod),
+    ("expand-online", Capability::OnlineExpansion),
+    ("restore-larger", Capability::RestoreLarger),
+];
+
+/// Runs the reference driver with these faults and no `capabilities`, which `base` would bring.
+fn run_undeclared(faults: &str, scenarios: &[&str]) -> Finished {
+    let mut project = Project::new();
+    for entry in fs::read_dir(REFERENCE).unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        project = project.file(&name, &fs::read_to_string(entry.path()).unwrap());
+    }
+    let declared = fs::read_to_string(project.path("variant.yaml")).unwrap();
+    let (undeclared, _) = declared.split_once("capabilities:").unwrap();
+    let patch =
+        format!("{{target: {{kind: StorageClass}}, merge: {{parameters: {{fault: '{faults}'}}}}}}");
+    let project = project.file("variant.yaml", &format!("{undeclared}patches: [{patch}]"));
+    let flags = scenarios.iter().flat_map(|name| ["--scenario", name]);
+    project.run(&Vec::from_iter(["variant.yaml"].into_iter().chain(flags)))
+}
+
+#[track_caller]
+fn assert_shown(run: &Finished, capability: Capability, support: Support) {
+    let record = run.cell().capabilities.iter().find(|it| it.capability == capability);
+    let shown = record.map(|it| (it.support, it.declared));
+    assert_eq!(shown, Some((support, false)), "{capability}\n{}", run.output);
+}
+
+#[test]
+fn a_driver_that_refuses_every_trial_cleanly_stays_green() {
+    let scenarios = [&TRIED.map(|it| it.0)[..], &["mount-options", "claim-lifecycle"]].concat();
+    let run = run_undeclared("basic,ignore-mount-options", &scenarios).exits(0);
+    for (scenario, capability) in TRIED {
+        let said = &run.ended(scenario, Status::Skipped).message;
+        let setting = format!("{{{capability}: false}}");
+        assert!(said.contains("this class has no") && said.contains(&setting), "{said}");
+        assert_shown(&run, capability, Support::Absent);
+    }
+    assert_shown(&run, Capability::MountOptions, Support::Absent);
+    assert_eq!(run.cell().findings, []);
+}
+
+#[test]
+fn a_trial_passes_on_right_data_fails_on_wrong_data_and_is_undecided_on_errors() {
+    let faults = "empty-clone,private-mounts,refuse-block";
+    let run =
+        run_undeclared(faults, &["clone", "block", "shared-access", "expand-online"]).exits(1);
+    assert!(run.ended("clone", Status::Failed).message.contains("claim clone is empty"));
+    assert!(run.ended("block", Status::Skipped).message.contains("{block: true}"));
+    assert_shown(&run, Capability::Clone, Support::Broken);
+    assert_shown(&run, Capability::SharedAccess, Support::Broken);
+    assert_shown(&run, Capability::Block, Support::Unknown);
+    assert_shown(&run, Capability::OnlineExpansion, Support::Works);
+}
+
+#[test]
+#[ignore = "it runs the default suite twice"]
+fn the_reference_driver_runs_as_much_with_no_declarations_as_with_them() {
+    let passed = |run: &Finished| {
+        let cases = run.cell().cases.iter().filter(|case| case.status == Status::Passed);
+        Vec::from_iter(cases.map(|case| case.name.clone()))
+    };
+    // The switch is one that a correct driver may have, and a patch needs one.
+    let undeclared = run_undeclared("node-expansion", &[]).exits(0);
+    assert_eq!(passed(&undeclared), passed(&Project::new().run(&["csi-reference"]).exits(0)));
+    TRIED.iter().for_each(|(_, capability)| assert_shown(&undeclared, *capability, Support::Works));
+}

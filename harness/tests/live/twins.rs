@@ -8,7 +8,7 @@ use crate::support::{Finished, Project};
 const TIMEOUT: &str = "20s";
 
 /// `csi-reference` with only its Immediate class, which gets these parameters.
-fn reference(parameters: &str) -> String {
+pub fn reference(parameters: &str) -> String {
     format!(
         "base: csi-reference
 patches:
@@ -49,8 +49,17 @@ fn class(name: &str, rest: &str) -> String {
 /// Runs the cases, and asserts of each that it failed with this text, or passed where there is
 /// none.
 #[track_caller]
-fn expect(project: &Project, cases: &[(&str, Option<&str>)]) -> Finished {
-    let mut args = vec!["variant.yaml", "--timeout", TIMEOUT];
+pub fn expect(project: &Project, cases: &[(&str, Option<&str>)]) -> Finished {
+    expect_with(project, &[], cases)
+}
+
+/// The same, with further flags.
+#[track_caller]
+pub fn expect_with(project: &Project, flags: &[&str], cases: &[(&str, Option<&str>)]) -> Finished {
+    let mut args = [&["variant.yaml"], flags].concat();
+    if !flags.contains(&"--timeout") {
+        args.extend(["--timeout", TIMEOUT]);
+    }
     for (name, _) in cases {
         args.extend(["--scenario", name.split('[').next().unwrap()]);
     }
@@ -81,10 +90,12 @@ fn a_driver_that_gives_the_wrong_data() {
             ("claim-lifecycle", None),
             ("snapshot-restore", Some("the restore is stale")),
             ("clone", Some("claim source holds data from another write")),
+            ("clone-block", Some("claim source holds data from another write")),
             ("expand-offline", Some("is empty, but should hold what was written before it grew")),
             ("expand-online", Some("is empty, but should hold what was written before it grew")),
             ("read-only", Some("is empty, but should hold its data when it is mounted read-only")),
             ("sub-path", Some("is empty, but should hold what was written through a subPath")),
+            ("read-only-many", Some("is empty, but should hold the snapshot's data")),
         ],
     );
     assert!(run.cases("claim-lifecycle")[0].skipped_checks[0].contains("pods ran as root"));
@@ -143,7 +154,8 @@ fn real_file_systems_grow_and_are_mounted_read_only() {
 
 #[test]
 fn a_driver_that_never_grows_a_file_system_and_ignores_read_only() {
-    let faults = "no-grow-on-mount,no-grow-on-expand,ignore-read-only";
+    let faults = "no-grow-on-mount,no-grow-on-expand,ignore-read-only,ignore-mount-options,\
+        keep-first-group";
     let small = Some("holds 2Gi, but its file system did not grow");
     expect(
         &Project::with_variant(&reference(&format!("backing: loop, fault: '{faults}'"))),
@@ -151,7 +163,10 @@ fn a_driver_that_never_grows_a_file_system_and_ignores_read_only() {
             ("restore-larger", small),
             ("expand-offline", small),
             ("expand-online", small),
+            ("expand-block", Some("its device did not grow beyond 1Gi")),
             ("read-only", Some("made a writable one")),
+            ("mount-options", Some("without its class's option nodiratime")),
+            ("fs-group-change", Some("a file stayed with group 4242")),
         ],
     );
 }
@@ -209,6 +224,7 @@ fn a_driver_that_loses_data_and_classes_that_break_each_step() {
             ("claim-lifecycle[refuse-delete]", Some("to be deleted\nLast seen: it is Released")),
             ("snapshot-restore", Some("is empty, but should hold the snapshot's data")),
             ("retain-rebind", Some("claim second is empty")),
+            ("static-volume", Some("claim static is empty")),
             (
                 "stateful-set",
                 Some("is empty, but should hold what its pod wrote before the restart"),
@@ -216,6 +232,53 @@ fn a_driver_that_loses_data_and_classes_that_break_each_step() {
             ("own", Some("claim b is empty, but should hold the data `x`")),
         ],
     );
+}
+
+/// A patch that gives a workload of the reference driver one more flag.
+pub fn flag(kind: &str, name: &str, flag: &str) -> String {
+    format!(
+        "  - target: {{kind: {kind}, name: {name}}}
+    json: [{{op: add, path: /spec/template/spec/containers/0/args/-, value: '{flag}'}}]
+"
+    )
+}
+
+const BEYOND_THE_BASICS: [&str; 3] = ["group-snapshot", "volume-attributes", "storage-capacity"];
+
+#[test]
+#[ignore = "it takes a cluster of its own, and fills a node with volumes"]
+fn the_full_reference_driver_has_attributes_groups_capacity_and_limits() {
+    let cases = BEYOND_THE_BASICS.into_iter().chain(["volume-limits"]).map(|name| (name, None));
+    let project = Project::with_variant("base: csi-reference-full");
+    expect_with(&project, &["--timeout", "2m"], &Vec::from_iter(cases));
+}
+
+#[test]
+fn a_driver_that_mixes_volumes_up_and_has_no_room() {
+    let variant = reference("fault: 'mix-volumes,mix-group,refuse-modify,no-capacity'")
+        .replace("base: csi-reference", "base: csi-reference-full")
+        + &flag("DaemonSet", "node", "--fault=refuse-unmount");
+    expect(
+        &Project::with_variant(&variant),
+        &[
+            ("multiple-volumes", Some("its own data after one pod wrote to two claims")),
+            ("group-snapshot", Some("should hold what claim second held at the group snapshot")),
+            ("volume-attributes", Some("to have the attributes of csi-reference-fast")),
+            ("storage-capacity", Some("the most that is published is 0")),
+            ("inline-volume", Some("to have its volume unmounted")),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "it waits out a deadline in a cluster of its own"]
+fn a_driver_that_overstates_its_volume_limit() {
+    let variant = reference("")
+        + &flag("DaemonSet", "node", "--volume-limit=3")
+        + &flag("Deployment", "driver", "--volume-limit=3")
+        + &flag("Deployment", "driver", "--fault=overstated-limit");
+    let full = Some("is full with 2 volumes");
+    expect(&Project::with_variant(&variant), &[("volume-limits", full)]);
 }
 
 #[test]

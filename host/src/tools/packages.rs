@@ -44,10 +44,11 @@ impl Tools {
     pub fn unpack_conda(&self, package: &str, version: &str, job: &Job) -> Result<PathBuf> {
         let version = Version::find_in(version)
             .ok_or_else(|| Error::Usage(format!("`{version}` is not a version of {package}")))?;
-        let entry = self.cache.entry(&format!("packages/{package}-{version}-conda"), job, |entry| {
-            let client = self.conda().ok_or_else(|| missing("micromamba or conda", package))?;
-            fetch::conda(&client, &[package], version, entry, job)
-        })?;
+        let entry =
+            self.cache.entry(&format!("packages/{package}-{version}-conda"), job, |entry| {
+                let client = self.conda().ok_or_else(|| missing("micromamba or conda", package))?;
+                fetch::conda(&client, &[package], version, entry, job)
+            })?;
         Ok(entry.join("env"))
     }
 }

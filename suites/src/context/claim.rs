@@ -15,6 +15,7 @@ use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::units::Size;
+use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -60,6 +61,9 @@ pub(crate) struct Claim {
     pub volume: Option<String>,
     /// The node that it must be made for, which is that of its source.
     pub node: Option<String>,
+    pub attributes_class: Option<String>,
+    /// The capability that it tries, so that it may be refused.
+    pub trial: Option<Capability>,
 }
 
 impl Claim {
@@ -86,6 +90,7 @@ impl Claim {
             resources: Some(VolumeResourceRequirements { requests, limits: None }),
             data_source,
             volume_name: self.volume.clone(),
+            volume_attributes_class_name: self.attributes_class.clone(),
             ..Default::default()
         }
     }
@@ -96,6 +101,11 @@ impl Claim {
             Some(source) if source.kind == PersistentVolumeClaim::KIND => Stage::Clone,
             Some(_) => Stage::Restore,
         }
+    }
+
+    /// The same claim, once the driver has shown that it serves it.
+    pub fn accepted(self) -> Self {
+        Self { trial: None, ..self }
     }
 
     /// Whether nothing will provision it until a node is chosen.
@@ -116,6 +126,8 @@ impl CaseContext {
             source: None,
             volume: None,
             node: None,
+            attributes_class: None,
+            trial: None,
         }
     }
 
@@ -130,6 +142,9 @@ impl CaseContext {
     pub async fn create(&self, claim: Claim) -> Result<Claim> {
         self.step(&format!("creating claim {} of class {}", claim.at.name, claim.class.name()));
         self.refuse_strangers(&claim.class).await?;
+        if claim.trial.is_some() {
+            self.evidence().expect_refusal(&claim.at);
+        }
         self.make::<PersistentVolumeClaim>(&claim.at, json!({"spec": claim.spec()})).await?;
         Ok(claim)
     }
@@ -191,8 +206,10 @@ impl CaseContext {
             Progress::Done => Progress::Done,
             pending => rejected().map_or(pending, Progress::Failed),
         };
+        let waiter = self.waiter_for(claim.trial, waiter);
+        let wait = waiter.object(goal, condition);
         let outcome = tokio::select! {
-            outcome = waiter.object(goal, condition) => outcome,
+            outcome = self.on_trial(claim.trial, std::slice::from_ref(&claim.at), wait) => outcome,
             Err(stop) = self.keep_placed(claim) => Err(stop),
         };
         let bound = match outcome {
@@ -289,7 +306,10 @@ pub(super) fn rejection(subject: &Subject, claim: &Claim, warning: &str) -> Opti
     let names_the_size = mentions(&["size", "capacity"]) && !mentions(&["parameter"]);
     let about_size =
         text.contains("code = outofrange") || (names_the_size && (invalid || names_a_limit));
-    let plain = claim.source.is_none() && !claim.block && claim.access == AccessMode::default();
+    let plain = claim.source.is_none()
+        && !claim.block
+        && claim.access == AccessMode::default()
+        && claim.trial.is_none();
     if about_size && plain && subject.size != Some(claim.size) {
         Some(Stop::misconfigured(format!(
             "the driver rejects {}, a size that pvcheck chose; give one with --size ({warning})",

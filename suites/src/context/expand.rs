@@ -93,7 +93,7 @@ impl CaseContext {
     ) -> Result<()> {
         let goal = Goal::new(Stage::Expand, &claim.at, &format!("to grow to {}", growth.to))
             .with(&volume.reference());
-        let is_trial = self.subject.made_up.class && !self.subject.demands(Capability::Expansion);
+        let may_lack = self.subject.made_up.class && !self.subject.demands(Capability::Expansion);
         let condition = |now: &PersistentVolumeClaim| match self.waiter().last_warning(&claim.at) {
             _ if now.has_condition("FileSystemResizePending") => Progress::Done,
             Some(warning) if warning.contains("code = OutOfRange") => {
@@ -102,23 +102,27 @@ impl CaseContext {
                     growth.to
                 )))
             }
-            Some(warning) if is_trial && warning.contains("code = Unimplemented") => {
-                Progress::Failed(Stop::skipped(format!("the driver grows no volume ({warning})")))
+            Some(warning) if may_lack && warning.contains("code = Unimplemented") => {
+                let sign = format!("the driver grows no volume ({warning})");
+                Progress::Failed(self.lacks(Capability::Expansion, &sign))
             }
             _ => has_capacity(now, growth.to),
         };
-        self.resize_waiter().object(goal, &condition).await.map(drop)
+        let waiter = self.resize_waiter(claim);
+        let wait = waiter.object(goal, &condition);
+        self.on_trial(claim.trial, std::slice::from_ref(&claim.at), wait).await.map(drop)
     }
 
     /// Waits until the node's part is done too, and the claim shows its new capacity.
     pub async fn grown(&self, claim: &Claim, growth: Growth) -> Result<()> {
         let goal = Goal::new(Stage::Expand, &claim.at, &format!("to show {}", growth.to));
         let condition = |now: &PersistentVolumeClaim| has_capacity(now, growth.to);
-        self.resize_waiter().object(goal, &condition).await.map(drop)
+        self.resize_waiter(claim).object(goal, &condition).await.map(drop)
     }
 
-    fn resize_waiter(&self) -> Waiter {
-        self.waiter().with_timeout(self.suite.options.resize_timeout.max(self.waiter().timeout))
+    fn resize_waiter(&self, claim: &Claim) -> Waiter {
+        let timeout = self.suite.options.resize_timeout.max(self.waiter().timeout);
+        self.waiter_for(claim.trial, &self.waiter().with_timeout(timeout))
     }
 }
 

@@ -9,20 +9,23 @@ mod leader_lock;
 mod ownership;
 mod probe;
 mod snapshot;
+mod trial;
 mod volume;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
-use pvcheck_kube::{Client, Resource, Waiter};
+use pvcheck_kube::{Client, Progress, Resource, Waiter};
 use pvcheck_model::error::Context;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::CaseRecord;
-use pvcheck_model::stop::Result;
+use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::sync::lock;
+use pvcheck_model::units::Span;
 use pvcheck_model::variant::Capability;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -33,14 +36,18 @@ pub(crate) use self::data::Data;
 pub(crate) use self::expand::Growth;
 pub(crate) use self::leader_lock::{HOW_TO_NAME, Lock, Writer, provisioning_pod};
 pub use self::probe::PROBE_IMAGE;
-pub(crate) use self::probe::{Report, VOLUME_NAME};
+pub(crate) use self::probe::{PODS_FOLDER, Report, VOLUME_NAME, kept_off_the_nodes};
 pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::trial::is_refusal;
 pub(crate) use self::volume::attachment_error;
+pub(crate) use self::workload::Workload;
 use crate::Evidence;
 use crate::cleanup::Cleanup;
 use crate::plan::{Case, Work};
 use crate::runner::Suite;
 use crate::subject::{Class, Subject};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct CaseContext {
     pub subject: Arc<Subject>,
@@ -176,6 +183,41 @@ impl CaseContext {
         Ok(serde_json::from_value(created.fields)
             .map(Arc::new)
             .cannot(format_args!("read {at}"))?)
+    }
+
+    /// A copy of the case's class that waits for a claim's first consumer.
+    pub async fn late_class(&self) -> Result<Class> {
+        let mode = Some("WaitForFirstConsumer".to_owned());
+        self.copy_class(&*self.class, |copy| copy.volume_binding_mode = mode).await
+    }
+
+    /// A class whose volumes one pod can use together. An Immediate one may spread them over zones.
+    pub async fn class_for_one_pod(&self) -> Result<Class> {
+        let class = &self.class;
+        let may_spread = !class.waits_for_consumer() && self.subject.usable_nodes(class).len() > 1;
+        match may_spread && self.subject.is_csi(class) {
+            true => self.late_class().await,
+            false => Ok(class.clone()),
+        }
+    }
+
+    /// Waits for something that no watch shows, by asking again and again.
+    pub async fn poll<F>(&self, what: &str, ask: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Progress>>,
+    {
+        let (began, timeout) = (tokio::time::Instant::now(), self.waiter().timeout);
+        loop {
+            match ask().await? {
+                Progress::Done => return Ok(()),
+                Progress::Failed(stop) => return Err(stop),
+                Progress::Pending(seen) if began.elapsed() >= timeout => {
+                    let timed_out = format!("timed out after {}", Span(timeout));
+                    return Err(Stop::failed(format!("{timed_out} waiting for {what}: {seen}")));
+                }
+                Progress::Pending(_) => tokio::time::sleep(POLL_INTERVAL).await,
+            }
+        }
     }
 
     /// Removes the case's storage. A volume or snapshot that the provisioner leaks fails the case.

@@ -4,28 +4,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Capabilities, Container, ContainerStateTerminated, ContainerStatus,
+    Affinity, CSIVolumeSource, Capabilities, Container, ContainerStateTerminated, ContainerStatus,
     HostPathVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
     PersistentVolumeClaimVolumeSource, Pod, PodSecurityContext, PodSpec, SeccompProfile,
     SecurityContext, Volume, VolumeDevice, VolumeMount,
 };
-use pvcheck_kube::{Goal, Progress};
+use pvcheck_kube::{Goal, Progress, Resource};
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::units::Size;
+use pvcheck_model::variant::Capability;
 use pvcheck_model::wait::Stage;
 use serde_json::json;
 
 use super::{CaseContext, Claim, Data};
+use crate::need::setting;
 
 /// The image of every test pod.
 pub const PROBE_IMAGE: &str = "docker.io/library/busybox:1.37";
-/// The name of a test pod's one volume.
+/// The kubelet's folder of pods, on the nodes of every throwaway cluster.
+pub(crate) const PODS_FOLDER: &str = "/var/lib/kubelet/pods";
+/// The name of a test pod's first volume.
 pub(crate) const VOLUME_NAME: &str = "data";
 
-const LIBRARY: &str = include_str!("probe.sh");
+pub(super) const LIBRARY: &str = include_str!("probe.sh");
 const HOLD: &str = "trap 'exit 0' TERM; sleep 86400 & wait";
 /// The container that ends once the file system has grown.
 const WATCHER: &str = "watch";
@@ -38,6 +42,8 @@ const CONTROL_DEADLINE: Duration = Duration::from_secs(20);
 #[derive(Clone)]
 pub(crate) struct Probe {
     pub claim: Claim,
+    /// Further claims, of which the first is mounted at `/data-1`.
+    pub others: Vec<Claim>,
     steps: Vec<String>,
     /// Keeps the volume mounted after the steps, until the pod is deleted.
     pub hold: bool,
@@ -52,6 +58,7 @@ pub(crate) struct Probe {
     pub folder: &'static str,
     /// An `fsGroup` that must by itself be enough to write.
     pub fs_group: Option<i64>,
+    pub fs_group_change_policy: Option<&'static str>,
     /// The node to run on.
     pub node: Option<String>,
 }
@@ -59,7 +66,7 @@ pub(crate) struct Probe {
 /// A test pod whose steps are done.
 pub(crate) struct Report {
     pub pod: Arc<Pod>,
-    message: String,
+    pub(super) message: String,
 }
 
 impl Report {
@@ -68,9 +75,15 @@ impl Report {
         self.message.lines().find_map(value).unwrap_or_default()
     }
 
-    /// The file system's size, or zero where the pod did not report one.
+    /// The size of the file system or device, or zero where the pod did not report one.
     pub fn room(&self) -> Size {
         Size(self.get("room").parse::<u64>().unwrap_or(0).saturating_mul(1024))
+    }
+
+    /// What the pod found in one of its claims, where 0 is the first.
+    pub fn about_claim(&self, index: usize) -> Self {
+        let found = self.message.lines().filter(|line| line.starts_with("found ")).nth(index);
+        Self { pod: self.pod.clone(), message: found.unwrap_or_default().to_owned() }
     }
 
     pub fn node(&self) -> &str {
@@ -79,11 +92,15 @@ impl Report {
 }
 
 impl Probe {
-    fn file(&self) -> String {
+    pub(super) fn file(&self) -> String {
         if self.claim.block { "/dev/data".into() } else { format!("/data/{}pvcheck", self.folder) }
     }
 
     /// Adds a line of shell, which may call what `probe.sh` defines.
+    fn claims(&self) -> impl Iterator<Item = &Claim> {
+        [&self.claim].into_iter().chain(&self.others)
+    }
+
     pub fn then(mut self, step: String) -> Self {
         self.steps.push(step);
         self
@@ -100,9 +117,25 @@ impl Probe {
         self.then(step)
     }
 
+    /// Writes to one of the `others`, where 1 is the first.
+    pub fn put_in(self, index: usize, data: &Data) -> Self {
+        self.then(format!("put /data-{index}/pvcheck {data}"))
+    }
+
+    /// Reports a further `found`, for one of the `others`.
+    pub fn get_from(self, index: usize) -> Self {
+        self.then(format!("get /data-{index}/pvcheck"))
+    }
+
     /// Reports `room`.
     pub fn room(self) -> Self {
-        self.then("room /data".into())
+        let step = if self.claim.block { "device_room /dev/data" } else { "room /data" };
+        self.then(step.into())
+    }
+
+    /// Reports the volume's `options`, and those of the node's own disk as `usual`.
+    pub fn options(self) -> Self {
+        self.then("options '^/data$'; options '^/dev/termination-log$' usual".into())
     }
 
     /// Reports `group`.
@@ -127,7 +160,7 @@ impl Probe {
     }
 
     /// Unless it is for `root`, the spec meets the restricted Pod Security level.
-    fn spec(&self, root: bool) -> PodSpec {
+    pub fn spec(&self, root: bool) -> PodSpec {
         let mut spec = bare_spec(&format!("{LIBRARY}\n{}\n", self.steps.join("\n")), root);
         let (name, worker) = (VOLUME_NAME.to_owned(), &mut spec.containers[0]);
         if self.claim.block {
@@ -137,6 +170,11 @@ impl Probe {
             worker.volume_mounts =
                 Some(vec![VolumeMount { name, mount_path, sub_path, ..Default::default() }]);
         }
+        let other_names = (1..=self.others.len()).map(|index| format!("{VOLUME_NAME}-{index}"));
+        for name in other_names.clone() {
+            let mount = VolumeMount { mount_path: format!("/{name}"), name, ..Default::default() };
+            worker.volume_mounts.get_or_insert_default().push(mount);
+        }
         if self.hold {
             let holder = Container { name: "hold".into(), command: shell(HOLD), ..worker.clone() };
             let command = shell(&format!("{LIBRARY}\nawait_growth /data\n"));
@@ -144,23 +182,22 @@ impl Probe {
             let staying = [holder].into_iter().chain(self.watches_growth.then_some(watcher));
             spec.init_containers = Some(std::mem::replace(&mut spec.containers, staying.collect()));
         }
-        let source = PersistentVolumeClaimVolumeSource {
-            claim_name: self.claim.at.name.clone(),
-            read_only: Some(self.read_only),
+        let volume = |(name, claim): (String, &Claim)| {
+            let (claim_name, read_only) = (claim.at.name.clone(), Some(self.read_only));
+            let source = PersistentVolumeClaimVolumeSource { claim_name, read_only };
+            Volume { name, persistent_volume_claim: Some(source), ..Default::default() }
         };
-        spec.volumes = Some(vec![Volume {
-            name: VOLUME_NAME.into(),
-            persistent_volume_claim: Some(source),
-            ..Default::default()
-        }]);
-        spec.security_context.get_or_insert_default().fs_group =
-            self.fs_group.or((!root).then_some(NOBODY));
+        let names = [VOLUME_NAME.to_owned()].into_iter().chain(other_names);
+        spec.volumes = Some(names.zip(self.claims()).map(volume).collect());
+        let security = spec.security_context.get_or_insert_default();
+        security.fs_group = self.fs_group.or((!root).then_some(NOBODY));
+        security.fs_group_change_policy = self.fs_group_change_policy.map(String::from);
         spec.affinity = self.node.as_deref().map(on_node);
         spec
     }
 }
 
-fn shell(script: &str) -> Option<Vec<String>> {
+pub(super) fn shell(script: &str) -> Option<Vec<String>> {
     Some(["sh", "-c", script].map(String::from).into())
 }
 
@@ -219,6 +256,7 @@ impl CaseContext {
     pub fn probe(&self, claim: &Claim) -> Probe {
         Probe {
             claim: claim.clone(),
+            others: Vec::new(),
             steps: Vec::new(),
             hold: false,
             watches_growth: false,
@@ -227,6 +265,7 @@ impl CaseContext {
             sub_path: None,
             folder: "",
             fs_group: None,
+            fs_group_change_policy: None,
             node: claim.node.clone(),
         }
     }
@@ -239,19 +278,43 @@ impl CaseContext {
 
     /// Creates a probe's pod.
     pub async fn start(&self, probe: &Probe) -> Result<ObjectRef> {
+        self.start_as(probe, self.pod_spec(probe)).await
+    }
+
+    pub(super) async fn start_as(&self, probe: &Probe, spec: PodSpec) -> Result<ObjectRef> {
         // The scheduler would turn the pod away, and then back off.
-        if !probe.claim.awaits_consumer() {
-            self.bound(&probe.claim).await?;
+        for claim in Vec::from_iter(probe.claims().filter(|claim| !claim.awaits_consumer())) {
+            self.bound(claim).await?;
         }
         let at = Pod::at(probe.claim.namespace(), &self.fresh_name("probe"));
-        self.make::<Pod>(&at, json!({"spec": self.pod_spec(probe)})).await?;
-        Ok(at)
+        self.open().await?;
+        match self.cleanup.create(&Resource::of::<Pod>(), &at, json!({"spec": spec})).await {
+            Err(refusal) if refusal.is(403) && probe.claim.block && probe.claim.trial.is_some() => {
+                Err(Stop::skipped(format!(
+                    "a pod needs root to try a block device ({}); {} spares the trial",
+                    refusal.cause,
+                    setting(Capability::Block, false)
+                )))
+            }
+            created => Ok(created.map(|_| at)?),
+        }
     }
 
     /// Runs a probe to the end of its steps, and deletes its pod unless that holds the volume.
     pub async fn run(&self, probe: &Probe) -> Result<Report> {
+        self.run_with(probe, &|_| {}).await
+    }
+
+    /// As `run`, with a change to the pod.
+    pub(super) async fn run_with(
+        &self,
+        probe: &Probe,
+        change: &(dyn Fn(&mut PodSpec) + Sync),
+    ) -> Result<Report> {
         loop {
-            let pod = self.start(probe).await?;
+            let mut spec = self.pod_spec(probe);
+            change(&mut spec);
+            let pod = self.start_as(probe, spec).await?;
             let report = self.report(probe, &pod).await?;
             if !probe.hold || report.is_none() {
                 self.cleanup.delete(&pod).await?;
@@ -262,23 +325,67 @@ impl CaseContext {
         }
     }
 
+    /// Runs a holding probe on an inline volume of the class's driver, in place of its claim.
+    pub async fn run_inline(&self, probe: &Probe) -> Result<Report> {
+        let mut is_root = false;
+        loop {
+            let mut spec = probe.spec(is_root);
+            let csi =
+                CSIVolumeSource { driver: self.class.provisioner.clone(), ..Default::default() };
+            spec.volumes = Some(vec![Volume {
+                name: VOLUME_NAME.into(),
+                csi: Some(csi),
+                ..Default::default()
+            }]);
+            let at = Pod::at(&self.namespace, &self.fresh_name("inline"));
+            self.make::<Pod>(&at, json!({"spec": spec})).await?;
+            let goal = Goal::new(Stage::Mount, &at, "to mount its inline volume and run");
+            let (ending, report) = self.steps_done(probe, goal).await?;
+            match ending.exit_code {
+                0 => return Ok(report),
+                REFUSED if !is_root => is_root = true,
+                _ => {
+                    let error = report.get("error");
+                    return Err(Stop::failed(format!("{at} could not use its volume: {error}")));
+                }
+            }
+            self.skip_check("use by an ordinary user: the volume refused one, so pods ran as root");
+            self.cleanup.delete(&at).await?;
+        }
+    }
+
+    /// Waits until the goal's pod has run its steps, however they went.
+    async fn steps_done(
+        &self,
+        probe: &Probe,
+        goal: Goal,
+    ) -> Result<(ContainerStateTerminated, Report)> {
+        let (trial, awaited) = (probe.claim.trial, goal.objects[..1].to_vec());
+        let waiter = self.waiter_for(trial, self.waiter());
+        let condition = |pod: &Pod| progress(pod, probe.settle);
+        let pod = match self.on_trial(trial, &awaited, waiter.object(goal, &condition)).await {
+            Ok(pod) => pod,
+            Err(stop) => return Err(self.unless_node_is_broken(stop, &probe.claim).await),
+        };
+        let ending = ending(&pod).cloned().unwrap_or_default();
+        let message = ending.message.clone().unwrap_or_default();
+        Ok((ending, Report { pod, message }))
+    }
+
     /// Waits for the steps of a probe's pod. `None` means that the volume refused an ordinary
     /// user, as its driver may, and that the next pod will run as root.
     pub async fn report(&self, probe: &Probe, at: &ObjectRef) -> Result<Option<Report>> {
         let claim = &probe.claim;
         let volume = self.bound(claim).await?;
+        for other in &probe.others {
+            self.bound(other).await?;
+        }
         let goal = Goal::new(Stage::Mount, at, "to mount its volume and run")
             .with(&claim.at)
             .with(&volume.reference());
-        let condition = |pod: &Pod| progress(pod, probe.settle);
-        let pod = match self.waiter().object(goal, &condition).await {
-            Ok(pod) => pod,
-            Err(stop) => return Err(self.unless_node_is_broken(stop, claim).await),
-        };
-        let ending = ending(&pod).cloned().unwrap_or_default();
-        let security = pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref());
+        let (ending, report) = self.steps_done(probe, goal).await?;
+        let security = report.pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref());
         let is_root = security.is_some_and(|security| security.run_as_user == Some(0));
-        let report = Report { pod, message: ending.message.unwrap_or_default() };
         match (ending.exit_code, report.get("error")) {
             (0, _) => Ok(Some(report)),
             (REFUSED, _) if !is_root && probe.fs_group.is_none() => {
@@ -342,6 +449,14 @@ impl CaseContext {
                 ..Stop::error(format!("the cluster cannot run a pod even with no volume: {cause}"))
             },
         }
+    }
+}
+
+/// Done once the scheduler has turned a pod away. `otherwise` says what it means that it did not.
+pub(crate) fn kept_off_the_nodes(pod: &Pod, otherwise: &str) -> Progress {
+    match pod.node_name() {
+        "" => Progress::when(pod.condition("PodScheduled").is_some(), pod),
+        _ => Progress::Failed(Stop::failed(otherwise)),
     }
 }
 

@@ -60,9 +60,34 @@ await_growth() {
     until [ "$(kibibytes "$1")" -ge "$wanted" ]; do sleep 0.5; done
 }
 
-# options PATTERN: says the options of the last mount whose path matches, and of its file system.
+# device_room DEVICE: says how many KiB it has.
+device_room() {
+    bytes=$(blockdev --getsize64 "$1" 2>&1) || fail "$bytes"
+    say room $((bytes / 1024))
+}
+
+# keep_using FILE TOKEN ORDER: writes beside the file and reads it, round after round. Once the
+# file ORDER holds a new token, it says what FILE holds and puts that token's pattern there.
+keep_using() {
+    trap 'exit 0' TERM
+    round=0
+    until order=$(cat "$3") && [ -n "$order" ]; do
+        round=$((round + 1))
+        error=$(echo "$round" | dd of="$1.round" conv=fsync 2>&1) || fail "$error"
+        seen=$(cat "$1.round" 2>&1) || fail "$seen"
+        [ "$seen" = "$round" ] || fail "it did not read back what it had just written"
+        seen=$(head -c 32 "$1" 2>&1) || fail "$seen"
+        [ "$seen" = "$2" ] || fail "its data had changed"
+        sleep 0.25
+    done
+    get "$1"
+    put "$1" "$order"
+}
+
+# options PATTERN [KEY]: says the options of the last mount whose path matches, and of its file
+# system.
 options() {
-    say options "$(awk -v at="$1" '$5 ~ at { last = $6 "," $NF } END { print last }' \
+    say "${2:-options}" "$(awk -v at="$1" '$5 ~ at { last = $6 "," $NF } END { print last }' \
         /proc/self/mountinfo)"
 }
 

@@ -8,6 +8,7 @@ use pvcheck_kube::{Goal, Progress};
 use pvcheck_model::ensure;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::k8s::{VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
+use pvcheck_model::object::ObjectRef;
 use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
 use pvcheck_model::units::Size;
@@ -91,14 +92,22 @@ impl CaseContext {
         let at = VolumeSnapshot::at(source.namespace(), name);
         self.waiter().watches.store::<VolumeSnapshotContent>();
         self.make::<VolumeSnapshot>(&at, json!({"spec": spec})).await?;
-        let goal = Goal::new(Stage::Snapshot, &at, "to be ready to use").with(&source.at);
+        self.await_snapshot(&at, source).await
+    }
+
+    /// Waits until a snapshot that holds the data of `source` is ready.
+    pub async fn await_snapshot(&self, at: &ObjectRef, source: &Claim) -> Result<Snapshot> {
+        let goal = Goal::new(Stage::Snapshot, at, "to be ready to use").with(&source.at);
         if self.subject.runs_snapshot_controller {
             let seen = |it: &VolumeSnapshot| Progress::when(it.status.is_some(), it);
             self.waiter().extended(CONTROLLER_START).object(goal.clone(), seen).await?;
         }
-        let object = self.ready(goal).await?;
+        let object = self.ready(goal).await.map_err(|stop| match stop.status {
+            Status::Skipped => self.lacks(Capability::Snapshots, &stop.message),
+            _ => stop,
+        })?;
         let content = VolumeSnapshotContent::named(object.content_name().unwrap_or_default());
-        let goal = Goal::new(Stage::Snapshot, &content, "to name a snapshot").with(&at);
+        let goal = Goal::new(Stage::Snapshot, &content, "to name a snapshot").with(at);
         let has_handle =
             |it: &VolumeSnapshotContent| Progress::when(it.status.snapshot_handle.is_some(), it);
         let content = self.waiter().object(goal, has_handle).await?;

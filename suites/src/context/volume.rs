@@ -113,6 +113,17 @@ impl CaseContext {
         Ok(())
     }
 
+    /// A node besides `node` on which a pod could use the volume of `claim`.
+    pub fn another_node(
+        &self,
+        claim: &Claim,
+        volume: &PersistentVolume,
+        node: &str,
+    ) -> Option<&str> {
+        let mut nodes = self.subject.usable_nodes(&claim.class).into_iter();
+        nodes.find(|other| other.name() != node && volume.admits(other)).map(|other| other.name())
+    }
+
     /// Waits until no node has the volume attached.
     pub async fn detached(&self, volume: &PersistentVolume) -> Result<()> {
         let store = self.waiter().watches.store::<VolumeAttachment>();

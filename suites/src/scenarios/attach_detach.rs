@@ -22,6 +22,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "attach-detach",
     proves: "A volume is attached to its pod's node, and detached once the pod has gone",
     needs: &[Need::Has(Capability::Attach)],
+    shows: Some(Capability::Attach),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };

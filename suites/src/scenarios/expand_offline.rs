@@ -12,6 +12,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "expand-offline",
     proves: "An unused volume grows, and keeps its data",
     needs: &[Need::Has(Capability::Expansion)],
+    shows: Some(Capability::Expansion),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };

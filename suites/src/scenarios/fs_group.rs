@@ -13,6 +13,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "fs-group",
     proves: "A pod that is not root writes through its `fsGroup`, which then owns the file",
     needs: &[Need::Has(Capability::FsGroup), MOUNT],
+    shows: Some(Capability::FsGroup),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };

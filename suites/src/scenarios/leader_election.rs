@@ -29,6 +29,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
         in the gap",
     needs: &[Need::Has(Capability::LeaderElection), Need::Disruption],
     schedule: Schedule::Alone,
+    shows: Some(Capability::LeaderElection),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };

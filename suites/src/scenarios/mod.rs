@@ -5,19 +5,31 @@ mod block;
 mod burst;
 mod claim_lifecycle;
 mod clone;
+mod clone_block;
 mod delete_in_use;
 mod delete_pending;
 mod ephemeral;
+mod expand_block;
 mod expand_offline;
 mod expand_online;
 mod expand_refused;
 mod fs_group;
+mod fs_group_change;
+mod group_snapshot;
+mod inline_volume;
+mod kubelet_restart;
 mod leader_election;
+mod mount_options;
+mod move_between_nodes;
+mod multiple_volumes;
+mod node_plugin_restart;
 mod other_namespace;
 mod provisioner_restart;
 mod read_only;
+mod read_only_many;
 mod read_write_once_pod;
 mod refused_claim;
+mod reinstall;
 mod restore_larger;
 mod retain_rebind;
 mod reuse_name;
@@ -25,13 +37,18 @@ mod shared_access;
 mod snapshot_restore;
 mod snapshot_retain;
 mod stateful_set;
+mod static_volume;
+mod storage_capacity;
 mod sub_path;
 mod topology;
 mod upgrade;
+mod volume_attributes;
+mod volume_limits;
 mod wait_for_consumer;
 
 use futures::future::BoxFuture;
 use pvcheck_model::stop::{Result, Stop};
+use pvcheck_model::variant::Capability;
 
 use crate::context::CaseContext;
 use crate::need::Need;
@@ -50,23 +67,39 @@ pub const SCENARIOS: &[Scenario] = &[
     clone::SCENARIO,
     restore_larger::SCENARIO,
     snapshot_retain::SCENARIO,
+    group_snapshot::SCENARIO,
     block::SCENARIO,
+    expand_block::SCENARIO,
+    clone_block::SCENARIO,
     read_write_once_pod::SCENARIO,
     shared_access::SCENARIO,
+    read_only_many::SCENARIO,
+    move_between_nodes::SCENARIO,
     read_only::SCENARIO,
     fs_group::SCENARIO,
+    fs_group_change::SCENARIO,
+    mount_options::SCENARIO,
     sub_path::SCENARIO,
     ephemeral::SCENARIO,
+    inline_volume::SCENARIO,
+    multiple_volumes::SCENARIO,
+    static_volume::SCENARIO,
     stateful_set::SCENARIO,
     attach_detach::SCENARIO,
     topology::SCENARIO,
     wait_for_consumer::SCENARIO,
+    storage_capacity::SCENARIO,
+    volume_attributes::SCENARIO,
     refused_claim::SCENARIO,
     other_namespace::SCENARIO,
     delete_in_use::SCENARIO,
     delete_pending::SCENARIO,
+    node_plugin_restart::SCENARIO,
+    kubelet_restart::SCENARIO,
     provisioner_restart::SCENARIO,
     burst::SCENARIO,
+    volume_limits::SCENARIO,
+    reinstall::SCENARIO,
 ];
 
 /// The scenario that shows whether a class works at all.
@@ -81,6 +114,8 @@ pub struct Scenario {
     /// When it runs.
     pub schedule: Schedule,
     pub(crate) needs: &'static [Need],
+    /// The capability that it stands for in the report's table.
+    pub(crate) shows: Option<Capability>,
     pub(crate) classes: Classes,
     pub(crate) when: When,
     pub(crate) body: Body,
@@ -90,7 +125,7 @@ pub struct Scenario {
 #[derive(Clone, Copy)]
 pub(crate) enum Body {
     Steps(for<'a> fn(&'a CaseContext) -> BoxFuture<'a, Result<String>>),
-    /// The steps before an upgrade, which return the steps after it.
+    /// The steps before an upgrade or a reinstall, which return the steps after it.
     Split(for<'a> fn(&'a CaseContext) -> BoxFuture<'a, Result<Continuation>>),
 }
 
@@ -107,6 +142,8 @@ pub enum Schedule {
     /// It runs by itself after the shared cases, since it would disturb them or they would disturb
     /// it.
     Alone,
+    /// It starts after all the others, and ends once the variant is uninstalled and installed again.
+    AroundReinstall,
 }
 
 /// Which classes a scenario runs on.
@@ -124,6 +161,8 @@ pub(crate) enum When {
     Named,
     /// Outside CSI the kubelet's own code does the mounting, so the scenario would test Kubernetes.
     NamedOrCsi,
+    /// It could harm the workloads of a cluster that stays.
+    NamedOrThrowaway,
     NamedOrBurstConfigured,
 }
 
@@ -134,6 +173,7 @@ impl Scenario {
         proves: "",
         schedule: Schedule::Shared,
         needs: &[],
+        shows: None,
         classes: Classes::OnePerProvisioner,
         when: When::Always,
         body: Body::Steps(|_| Box::pin(async { Err(Stop::error("this scenario has no `body`")) })),
@@ -146,7 +186,11 @@ impl Scenario {
 
     /// What it is skipped without, as the docs list it.
     pub fn describe_needs(&self) -> String {
-        let csi = (self.when == When::NamedOrCsi).then(|| format!("{} unless named", Need::Csi));
-        self.needs.iter().map(Need::to_string).chain(csi).collect::<Vec<_>>().join(", ")
+        let unless_named = match self.when {
+            When::NamedOrCsi => Some(format!("{} unless named", Need::Csi)),
+            When::NamedOrThrowaway => Some("a throwaway cluster unless named".into()),
+            _ => None,
+        };
+        self.needs.iter().map(Need::to_string).chain(unless_named).collect::<Vec<_>>().join(", ")
     }
 }

@@ -5,7 +5,7 @@ use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::stop::Result;
 
 use super::{Scenario, When};
-use crate::context::{CaseContext, Report};
+use crate::context::{CaseContext, PODS_FOLDER, Report};
 use crate::need::MOUNT;
 use crate::scenarios::Body;
 
@@ -17,9 +17,6 @@ pub(super) const SCENARIO: Scenario = Scenario {
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };
-
-/// The kubelet's folder of pods, on the nodes of every throwaway cluster.
-const PODS: &str = "/var/lib/kubelet/pods";
 
 async fn run(case: &CaseContext) -> Result<String> {
     let claim = case.create(case.claim("data")).await?;
@@ -60,7 +57,7 @@ async fn is_published_read_only(
     } else if !case.is_throwaway() {
         return Ok(Err("pvcheck mounts no folder of a node on an existing cluster"));
     }
-    let folder = format!("{PODS}/{}/volumes", holder.pod.uid());
+    let folder = format!("{PODS_FOLDER}/{}/volumes", holder.pod.uid());
     let script = "options '^/host/kubernetes.io~csi/[^/]*/mount$'";
     Ok(match case.inspect_node(holder.node(), &folder, script).await?.get("options") {
         "" => Err("the node shows no mount of the volume"),

@@ -12,6 +12,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "restore-larger",
     proves: "A snapshot is restored into a claim of twice the size, and its file system grows",
     needs: &[Need::Has(Capability::Snapshots), Need::Has(Capability::RestoreLarger)],
+    shows: Some(Capability::RestoreLarger),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };
@@ -27,13 +28,15 @@ async fn run(case: &CaseContext) -> Result<String> {
 
     let mut larger = snapshot.restored_as("larger");
     let growth = Growth::doubling(larger.size);
-    larger.size = growth.to;
+    (larger.size, larger.trial) = (growth.to, case.trying(Capability::RestoreLarger));
     let larger = case.create(larger).await?;
     if let Some(before) = before {
         case.step("reading claim larger");
         let after = case.run(&case.probe(&larger).get().room()).await?;
         data.check(&after, &larger, "the snapshot's data")?;
-        growth.check_room(case, &before, &after)?;
+        // Kubernetes lets a driver leave the file system as the snapshot had it.
+        (growth.check_room(case, &before, &after))
+            .map_err(|stop| case.lacks(Capability::RestoreLarger, &stop.message))?;
     } else {
         case.bind(&larger).await?;
     }

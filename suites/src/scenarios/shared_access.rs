@@ -1,6 +1,5 @@
 //! Pods that use one volume at the same time.
 
-use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::stop::Result;
 use pvcheck_model::variant::Capability;
 
@@ -14,17 +13,18 @@ pub(super) const SCENARIO: Scenario = Scenario {
     proves: "Pods that share a ReadWriteMany claim see each other's writes, across nodes where \
         there are several",
     needs: &[Need::Has(Capability::SharedAccess), MOUNT],
+    shows: Some(Capability::SharedAccess),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };
 
 async fn run(case: &CaseContext) -> Result<String> {
-    let claim = Claim { access: AccessMode::ReadWriteMany, ..case.claim("shared") };
+    let trial = case.trying(Capability::SharedAccess);
+    let claim = Claim { access: AccessMode::ReadWriteMany, trial, ..case.claim("shared") };
     let claim = case.create(claim).await?;
     let (data, holder) = case.hold(&claim).await?;
     let volume = case.bound(&claim).await?;
-    let mut nodes = case.subject.usable_nodes(&claim.class).into_iter();
-    let elsewhere = nodes.find(|node| node.name() != holder.node() && volume.admits(node));
+    let elsewhere = case.another_node(&claim, &volume, holder.node());
     if elsewhere.is_none() {
         case.skip_check("access across nodes: only one node can use the volume");
     }
@@ -32,7 +32,7 @@ async fn run(case: &CaseContext) -> Result<String> {
     case.step("reading and answering from a second pod");
     let answer = Data::random();
     let mut second = case.probe(&claim).get().put(&answer);
-    second.node = Some(elsewhere.map_or(holder.node(), |node| node.name()).to_owned());
+    second.node = Some(elsewhere.unwrap_or(holder.node()).to_owned());
     data.check(&case.run(&second).await?, &claim, "what a pod that still runs wrote")?;
 
     let mut third = case.probe(&claim).get();

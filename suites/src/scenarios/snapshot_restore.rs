@@ -14,6 +14,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     proves: "A restore holds the snapshot's data after the source was overwritten; deletion \
         follows the snapshot class's policy",
     needs: &[Need::Has(Capability::Snapshots)],
+    shows: Some(Capability::Snapshots),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };

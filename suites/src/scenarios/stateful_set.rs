@@ -2,10 +2,8 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
-use pvcheck_kube::Resource;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::stop::{Result, Stop};
-use pvcheck_model::wait::Stage;
 use serde_json::json;
 
 use super::{Scenario, When};
@@ -47,10 +45,7 @@ async fn run(case: &CaseContext) -> Result<String> {
     };
 
     case.step("restarting its pod");
-    // With some grace the pod stays until its volume is unmounted, and so its successor mounts
-    // anew.
-    case.client().delete(&Resource::of::<Pod>(), &pod, Some(first.pod.uid()), Some(1)).await?;
-    case.waiter().deleted(Stage::Other, &*first.pod).await?;
+    case.unmount(&first.pod).await?;
     let second = case.report(&probe, &pod).await?;
     let second =
         second.ok_or_else(|| Stop::failed("the restarted pod may not use its own data"))?;

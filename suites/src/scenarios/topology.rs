@@ -15,6 +15,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
     name: "topology",
     proves: "A class's `allowedTopologies` gives a volume that can be used there",
     needs: &[Need::Has(Capability::Topology)],
+    shows: Some(Capability::Topology),
     body: Body::Steps(|case| Box::pin(run(case))),
     ..Scenario::DEFAULT
 };

@@ -4,18 +4,19 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::record::Status;
 use pvcheck_model::stop::{Result, Stop};
+use pvcheck_model::variant::Capability;
 
 use super::{Classes, Scenario};
 use crate::Schedule;
-use crate::context::{CaseContext, Claim, Data};
+use crate::context::{CaseContext, Claim, Data, Snapshot, Workload};
 use crate::need::Need;
 use crate::scenarios::{Body, Continuation};
 use crate::subject::Class;
 
 pub(super) const SCENARIO: Scenario = Scenario {
     name: "upgrade",
-    proves: "Data written under the previous release survives the upgrade, its volume can be \
-        deleted, and new claims bind",
+    proves: "A pod keeps writing and reading through the upgrade; a snapshot from before it is \
+        restored; the old volume is reclaimed, and new claims bind",
     needs: &[Need::PreviousRelease],
     classes: Classes::One,
     schedule: Schedule::AroundUpgrade,
@@ -23,35 +24,69 @@ pub(super) const SCENARIO: Scenario = Scenario {
     ..Scenario::DEFAULT
 };
 
-async fn before(case: &CaseContext) -> Result<Continuation> {
-    let old = case.create(case.claim("old")).await?;
-    let data = match case.write(&old).await {
-        Ok(data) => Some(data),
-        // The release under test may be the one that mends this.
-        Err(stop) if stop.status == Status::Failed => {
-            case.skip_check(&format!(
-                "that old data survives: the previous release failed: {stop}"
-            ));
-            None
-        }
-        Err(stop) => return Err(stop),
-    };
-
-    case.step("upgrading");
-    Ok(Box::new(move |case| Box::pin(after(case, old, data))))
+/// What the previous release served. It may fail at any of it, which the new one may be mending.
+struct Old {
+    claim: Claim,
+    snapshot: Option<(Snapshot, Data)>,
+    workload: Option<Workload>,
 }
 
-async fn after(case: &CaseContext, old: Claim, data: Option<Data>) -> Result<String> {
-    let new = case.request(Claim { class: successor(case).await?, ..case.claim("new") }).await?;
-    let Some(data) = data else {
+async fn before(case: &CaseContext) -> Result<Continuation> {
+    let old = unless_failed(case, "that old data survives", use_previous(case).await)?;
+    case.step("upgrading");
+    Ok(Box::new(move |case| Box::pin(after(case, old))))
+}
+
+async fn use_previous(case: &CaseContext) -> Result<Old> {
+    let claim = case.create(case.claim("old")).await?;
+    let mut snapshot = None;
+    if Need::Has(Capability::Snapshots).lack(&case.subject, &case.class).is_none() {
+        let data = case.write(&claim).await?;
+        let taken = case.snapshot("old", &claim, case.snapshot_class(&claim)?).await;
+        snapshot = unless_failed(case, "that an old snapshot is restored", taken)?.zip(Some(data));
+    }
+    let workload = match case.mountable(&claim).await? {
+        true => Some(case.start_workload(&claim).await?),
+        false => None,
+    };
+    Ok(Old { claim, snapshot, workload })
+}
+
+/// Leaves a `check` out if the previous release failed at what it rests on.
+fn unless_failed<T>(case: &CaseContext, check: &str, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(stop) if matches!(stop.status, Status::Failed | Status::Skipped) => {
+            case.skip_check(&format!("{check}: the previous release failed: {stop}"));
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
+async fn after(case: &CaseContext, old: Option<Old>) -> Result<String> {
+    let class = successor(case).await?;
+    let new = case.request(Claim { class: class.clone(), ..case.claim("new") }).await?;
+    let Some(Old { claim, snapshot, workload }) = old else {
         case.delete(&new).await?;
         return Ok("a new claim bound, though the previous release had served none".into());
     };
-    case.read(&old, &data, "what was written before the upgrade").await?;
-    case.bound(&new).await?;
-    tokio::try_join!(case.delete(&old), case.delete(&new))?;
-    let kept = case.showed("the old volume kept its data and was", "the old volume was");
-    Ok(format!("{kept} reclaimed, and a new claim bound"))
+    if let Some(workload) = &workload {
+        case.finish_workload(workload, "in the upgrade").await?;
+    }
+    if let Some((snapshot, data)) = &snapshot {
+        let restored = case.create(Claim { class, ..snapshot.restored_as("restored") }).await?;
+        case.read(&restored, data, "the data of the snapshot from before the upgrade").await?;
+        case.delete(&restored).await?;
+        case.delete_snapshot(snapshot).await?;
+    }
+    case.delete(&new).await?;
+    // Some backends cannot delete a volume while it has a snapshot.
+    if !snapshot.as_ref().is_some_and(|(snapshot, _)| snapshot.is_retained()) {
+        case.delete(&claim).await?;
+    }
+    let kept = case.showed("a pod kept using the old volume, which was", "the old volume was");
+    let restored = if snapshot.is_some() { " an old snapshot was restored," } else { "" };
+    Ok(format!("{kept} reclaimed,{restored} and a new claim bound"))
 }
 
 /// The new release may have changed the class, or put another in its place.

@@ -20,8 +20,7 @@ pub(super) const SCENARIO: Scenario = Scenario {
 };
 
 async fn run(case: &CaseContext) -> Result<String> {
-    let mode = Some("WaitForFirstConsumer".to_owned());
-    let class = case.copy_class(&*case.class, |copy| copy.volume_binding_mode = mode).await?;
+    let class = case.late_class().await?;
     let claim = case.create(Claim { class, ..case.claim("late") }).await?;
 
     let is_waiting = |now: &PersistentVolumeClaim| {

@@ -10,16 +10,11 @@ fn the_table_of_scenarios_matches_the_code() {
             Schedule::AroundUpgrade => Some("first"),
             Schedule::Shared => None,
             Schedule::Alone => Some("alone"),
+            Schedule::AroundReinstall => Some("last"),
         };
         let runs: Vec<_> = entry.is_opt_in().then_some("opt-in").into_iter().chain(turn).collect();
         let (name, proves, needs) = (entry.name, entry.proves, entry.describe_needs());
         table += &format!("| `{name}` | {proves} | {needs} | {} |\n", runs.join(", "));
     }
     assert!(PAGE.contains(&format!("{table}\n")), "docs/scenarios.md should hold:\n{table}");
-}
-
-#[test]
-fn the_example_scenario_loads() {
-    let mut blocks = PAGE.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-    crate::scripts::load(blocks.find(|block| block.contains("steps:")).unwrap()).unwrap();
 }

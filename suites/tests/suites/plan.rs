@@ -9,6 +9,10 @@ fn subject() -> Subject {
     Subject { declared: [].into(), ..crate::stage::subject() }
 }
 
+fn csi_subject() -> Subject {
+    Subject { drivers: vec![object(json!({"metadata": {"name": PROVISIONER}}))], ..subject() }
+}
+
 /// How a scenario's only case ends without running, or `None` where it runs.
 #[track_caller]
 fn foregone(subject: &Subject, scenario: &str) -> Option<(Status, String)> {
@@ -61,29 +65,47 @@ fn expansion_needs_the_class_flag_and_a_resizer() {
     assert_foregone(&subject, "expand-offline", Skipped, "allowVolumeExpansion");
     subject.classes.push(class("growing", json!({"allowVolumeExpansion": true})));
     assert_eq!(foregone(&subject, "expand-offline"), None);
-    assert_foregone(&subject, "expand-online", Skipped, "does not declare");
+    assert_eq!(foregone(&subject, "expand-online"), None);
     subject.runs_resizer = false;
     subject.classes.remove(0);
     assert_foregone(&subject, "expand-offline", Skipped, "no resizer");
 }
 
 #[test]
-fn shared_access_block_and_clone_need_a_declaration() {
+fn a_capability_is_tried_unless_the_driver_is_a_stand_in() {
     for (scenario, capability) in [
         ("shared-access", Capability::SharedAccess),
         ("block", Capability::Block),
         ("clone", Capability::Clone),
     ] {
-        assert_foregone(&subject(), scenario, Skipped, &format!("`{capability}`"));
+        assert_eq!(foregone(&csi_subject(), scenario), None);
+        let stand_in = Subject { has_stand_in: true, ..csi_subject() };
+        assert_foregone(&stand_in, scenario, Skipped, &format!("{{{capability}: true}}"));
         let declared = [(capability, true)].into();
-        assert_eq!(foregone(&Subject { declared, ..subject() }, scenario), None);
+        assert_eq!(foregone(&Subject { declared, ..stand_in }, scenario), None);
     }
+}
+
+#[test]
+fn outside_csi_a_clone_runs_only_on_demand() {
+    assert_foregone(&subject(), "clone", Skipped, "not a CSI driver");
+    let declared = [(Capability::Clone, true)].into();
+    assert_eq!(foregone(&Subject { declared, ..subject() }, "clone"), None);
+}
+
+#[test]
+fn the_node_plugin_of_a_cluster_that_stays_is_restarted_only_by_name() {
+    let name = "node-plugin-restart";
+    assert_foregone(&csi_subject(), name, Skipped, "opt-in on an existing cluster");
+    assert!(plan(&csi_subject(), &[name.into()])[0].foregone().is_none());
+    assert_eq!(foregone(&Subject { is_throwaway: true, ..csi_subject() }, name), None);
 }
 
 #[test]
 fn snapshots_need_a_class_of_this_driver_and_config_can_demand_or_deny_them() {
     let snapshot_class = |driver| object(json!({"driver": driver}));
-    let mut subject = Subject { snapshot_classes: vec![snapshot_class("another")], ..subject() };
+    let mut subject =
+        Subject { snapshot_classes: vec![snapshot_class("another")], ..csi_subject() };
     assert_foregone(&subject, "snapshot-restore", Skipped, "no snapshot class");
     subject.declared.insert(Capability::Snapshots, true);
     assert_foregone(
@@ -122,7 +144,7 @@ fn no_pod_is_killed_without_leave() {
 #[test]
 fn an_opt_in_scenario_runs_when_it_is_named_or_configured() {
     let mut subject = subject();
-    assert_foregone(&subject, "burst", Skipped, "--scenario burst");
+    assert_foregone(&subject, "burst", Skipped, "name it with --scenario");
     assert!(plan(&subject, &["bur*".into()])[0].foregone().is_none());
     subject.burst.claims = Some(3);
     assert_eq!(foregone(&subject, "burst"), None);
@@ -142,5 +164,7 @@ fn the_upgrade_comes_first_and_the_disruptions_last() {
     assert_eq!((&*cases[0].name, cases[0].schedule), ("upgrade", Schedule::AroundUpgrade));
     let alone =
         cases.iter().skip_while(|case| case.schedule != Schedule::Alone).map(|case| &case.name);
-    assert_eq!(alone.collect::<Vec<_>>(), ["leader-election", "provisioner-restart", "burst"]);
+    let restarts = ["node-plugin-restart", "kubelet-restart", "provisioner-restart"];
+    let expected = [&["leader-election"][..], &restarts, &["burst", "volume-limits", "reinstall"]];
+    assert_eq!(alone.collect::<Vec<_>>(), expected.concat());
 }

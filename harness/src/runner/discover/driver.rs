@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::storage::v1::CSINode;
 use pvcheck_diagnosis::programs::Program;
 use pvcheck_kube::{Goal, Progress};
@@ -12,12 +12,15 @@ use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::record::INSTALL;
 use pvcheck_model::stop::Result;
 use pvcheck_observe::State;
+use tokio::time::timeout;
 
 use super::Discovery;
 use crate::runner::install;
 
 /// How long after it is Ready a node plugin may register.
 const REGISTRATION_DEADLINE: Duration = Duration::from_secs(10);
+/// How long after the first the other nodes may register it. Some never do.
+const OTHER_NODES_DEADLINE: Duration = Duration::from_secs(3);
 /// How long after its class an operator may start its driver.
 const OPERATOR_DEADLINE: Duration = Duration::from_secs(60);
 /// How long an operator must have started nothing more, to be taken as done.
@@ -44,8 +47,11 @@ impl Discovery<'_> {
         }
         install::await_owned(self.context).await?;
         if observer.ask(|state| runs(state, Program::CsiProvisioner)).await {
-            let _ =
-                tokio::time::timeout(REGISTRATION_DEADLINE, self.registered(provisioners)).await;
+            let _ = timeout(REGISTRATION_DEADLINE, self.registered(provisioners, 1)).await;
+            let nodes = self.installer.waiter.watches.store::<Node>().list().len();
+            if nodes > 1 {
+                let _ = timeout(OTHER_NODES_DEADLINE, self.registered(provisioners, nodes)).await;
+            }
         }
         Ok(())
     }
@@ -60,7 +66,7 @@ impl Discovery<'_> {
         let observer = self.observer();
         self.context.recorder.step(Some(INSTALL), "waiting for the operator to start its driver");
         tokio::select! {
-            _ = self.registered(provisioners) => {}
+            _ = self.registered(provisioners, 1) => {}
             _ = observer.until(|state| runs(state, Program::Provisioner).then_some(())) => {}
             () = tokio::time::sleep(OPERATOR_DEADLINE.min(self.installer.waiter.timeout)) => {}
         }
@@ -69,25 +75,26 @@ impl Discovery<'_> {
                 let before = observer.ask(workloads).await;
                 install::await_owned(self.context).await?;
                 let more = observer.until(move |state| (workloads(state) > before).then_some(()));
-                match tokio::time::timeout(OPERATOR_PAUSE, more).await {
+                match timeout(OPERATOR_PAUSE, more).await {
                     Ok(more) => more?,
                     Err(_) => return Ok(()),
                 }
             }
         };
         // One that never stops making workloads is tested as it then is.
-        tokio::time::timeout(self.installer.waiter.timeout, settled).await.unwrap_or(Ok(()))
+        timeout(self.installer.waiter.timeout, settled).await.unwrap_or(Ok(()))
     }
 
-    async fn registered(&self, provisioners: &BTreeSet<String>) -> Result<()> {
+    /// Waits until `wanted` nodes have one of the drivers.
+    async fn registered(&self, provisioners: &BTreeSet<String>, wanted: usize) -> Result<()> {
         let waiter = &self.installer.waiter;
         let nodes = waiter.watches.store::<CSINode>();
         let check = || {
-            let nodes = nodes.list();
-            let mut drivers = nodes.iter().flat_map(|node| &node.spec.drivers);
-            match drivers.any(|driver| provisioners.contains(&driver.name)) {
-                true => Progress::Done,
-                false => Progress::Pending("no node lists it".to_owned()),
+            let mut nodes = nodes.list();
+            nodes.retain(|node| node.spec.drivers.iter().any(|it| provisioners.contains(&it.name)));
+            match nodes.len() {
+                count if count >= wanted => Progress::Done,
+                count => Progress::Pending(format!("{count} of {wanted} nodes list it")),
             }
         };
         let goal = Goal::general("the driver to register");

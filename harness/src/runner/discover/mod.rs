@@ -2,6 +2,7 @@
 
 mod classes;
 mod driver;
+mod kubelets;
 mod serving;
 
 use std::collections::BTreeSet;
@@ -18,9 +19,13 @@ use pvcheck_model::sync::lock;
 use pvcheck_model::variant::Capability;
 use pvcheck_observe::Observer;
 use pvcheck_suites::Subject;
+use serde_json::Value;
 
 use super::context::CellContext;
+use super::group_snapshots::GROUP_SNAPSHOT_API;
 use super::install::{self, Installed};
+
+const STORAGE_API: &str = "storage.k8s.io";
 
 /// A release that has been installed, or has failed to be.
 pub struct Discovered {
@@ -62,6 +67,11 @@ impl<'a> Discovery<'a> {
             lock: cell.variant.lock.clone(),
             burst: cell.variant.burst.clone(),
             may_disrupt: cell.may_disrupt,
+            can_reinstall: cell.installs(),
+            is_throwaway: cell.is_throwaway(),
+            has_stand_in: cell.variant.swap_driver.is_some()
+                || self.context.prepared.releases.aws.is_some(),
+            kubelets: kubelets::of(self.context),
             scripts: cell.scripts.clone(),
             ..Subject::default()
         };
@@ -101,6 +111,9 @@ impl<'a> Discovery<'a> {
             return Err(Stop::misconfigured(crate::swap::ONE_NODE));
         }
         subject.csi_nodes = waiter.list().await?;
+        subject.attributes_classes = self.newest(STORAGE_API, "VolumeAttributesClass").await;
+        subject.group_snapshot_classes =
+            self.newest(GROUP_SNAPSHOT_API, "VolumeGroupSnapshotClass").await;
         let wants_snapshots = subject
             .declared
             .get(&Capability::Snapshots)
@@ -111,6 +124,18 @@ impl<'a> Discovery<'a> {
                 self.snapshot_classes(installed, &provisioners, wants_snapshots).await?;
         }
         Ok(())
+    }
+
+    /// The classes of a kind that only some clusters serve or show us, in its newest version.
+    async fn newest(&self, group: &str, kind: &str) -> Vec<Value> {
+        let (client, plural) = (self.installer.waiter.watches.client(), kind.to_lowercase() + "es");
+        for version in ["v1", "v1beta2", "v1beta1"] {
+            let resource = Resource::new(group, version, kind, &plural, false);
+            if let Ok(classes) = client.list_untyped(&resource, None).await {
+                return classes;
+            }
+        }
+        Vec::new()
     }
 
     /// Removes the classes that pvcheck made on a cluster that stays.

@@ -146,7 +146,7 @@ impl HelmRelease {
             .args(release.arguments())
             .args(post_renderer)
             .run(job)
-            .map_err(|error| blame_install(error, release))?;
+            .map_err(|error| blame_release(error, release, "install"))?;
         let answer: Value = serde_json::from_str(&answer).cannot("read Helm's answer")?;
         let mut text = answer["manifest"].as_str().unwrap_or_default().to_owned();
         for hook in answer["hooks"].as_array().into_iter().flatten() {
@@ -155,6 +155,20 @@ impl HelmRelease {
         }
         let crds = release.objects.iter().filter(|object| output::is_from_crds(object));
         Ok(crds.cloned().chain(release.read(&text)?).collect())
+    }
+
+    /// Uninstalls the release. It waits up to `timeout` for each hook, and for nothing else.
+    pub fn uninstall(&self, kubeconfig: &Path, timeout: Duration, job: &Job) -> Result<()> {
+        let Release { helm, name, namespace, objects, .. } = &*self.0;
+        job.step(format!("uninstall release {name}"));
+        // The hooks of an uninstall are not among the rendered objects, so some more are allowed.
+        let waits = 4 + objects.iter().filter(|object| object.is_hook()).count() as u32;
+        let uninstalled = (helm.command(DEADLINE + timeout * waits))
+            .env("KUBECONFIG", kubeconfig)
+            .args(["uninstall", name, "--namespace", namespace])
+            .arg(format!("--timeout={}ms", timeout.as_millis()))
+            .run(job);
+        uninstalled.map(drop).map_err(|error| blame_release(error, &self.0, "uninstall"))
     }
 }
 
@@ -187,7 +201,7 @@ impl Release {
 }
 
 /// Unless Helm could not do its work at all, the chart is at fault.
-fn blame_install(error: Error, release: &Release) -> Error {
+fn blame_release(error: Error, release: &Release, verb: &str) -> Error {
     let Error::Command(failure) = error else { return error };
     // Helm says what it is about to do before it says what went wrong.
     let said = failure.output.split_once("Error: ").map_or(&*failure.output, |(_, cause)| cause);
@@ -195,7 +209,7 @@ fn blame_install(error: Error, release: &Release) -> Error {
     let not_the_charts = ["cluster unreachable", "error while running post render"];
     match failure.ending {
         _ if failure.has_exit_code() && !not_the_charts.iter().any(|sign| said.contains(sign)) => {
-            Error::Variant(format!("Helm cannot install release {name}: {said}{hooks}"))
+            Error::Variant(format!("Helm cannot {verb} release {name}: {said}{hooks}"))
         }
         ending => Error::Environment(format!("Helm {ending} on release {name}: {said}")),
     }

@@ -1,0 +1,39 @@
+//! Growing a raw block volume.
+
+use pvcheck_model::ensure;
+use pvcheck_model::stop::Result;
+use pvcheck_model::variant::Capability;
+
+use super::{Body, Scenario};
+use crate::context::{CaseContext, Claim};
+use crate::need::{MOUNT, Need};
+
+pub(super) const SCENARIO: Scenario = Scenario {
+    name: "expand-block",
+    proves: "A raw block volume grows and keeps its data, and a pod sees the larger device",
+    needs: &[Need::Has(Capability::Expansion), Need::Has(Capability::Block), MOUNT],
+    body: Body::Steps(|case| Box::pin(run(case))),
+    ..Scenario::DEFAULT
+};
+
+async fn run(case: &CaseContext) -> Result<String> {
+    let trial = case.trying(Capability::Block);
+    let claim = case.create(Claim { block: true, trial, ..case.claim("device") }).await?;
+    let data = case.write_and_unmount(&claim).await?;
+    let volume = case.bound(&claim).await?;
+    case.detached(&volume).await?;
+
+    let growth = case.grow(&claim, &volume).await?;
+    let claim = claim.accepted();
+    let after = case.run(&case.probe(&claim).get().room()).await?;
+    data.check(&after, &claim, "what was written before it grew")?;
+    case.grown(&claim, growth).await?;
+    // A driver may keep a part of the volume for itself, as for a header of encryption.
+    ensure!(
+        after.room() > growth.from,
+        "the volume holds {}, but its device did not grow beyond {}",
+        growth.to,
+        growth.from
+    );
+    Ok(format!("the device grew from {} to {} with its data", growth.from, after.room()))
+}
