@@ -288,7 +288,8 @@ fn recipe_in<'a>(recipes: &'a [Recipe], name: &ImageRef) -> Option<&'a Recipe> {
 }
 
 /// Whether a built-in recipe stands in for a published image. The others hold pvcheck's own code,
-/// so whatever a registry has under their names is something else.
+/// or are named as unpublished, so whatever a registry has under their names is something else.
 fn stands_in(recipe: &Recipe) -> bool {
-    !recipe.pvcheck && recipe.files.is_empty() && recipe.go.iter().all(|go| go.folder.is_none())
+    let is_ours = recipe.pvcheck || recipe.go.iter().any(|go| go.folder.is_some());
+    !is_ours && recipe.files.is_empty() && recipe.name.registry != "localhost"
 }

@@ -56,7 +56,7 @@ impl Client {
     pub async fn connect(kubeconfig: &Path) -> pvcheck_model::error::Result<Self> {
         const USING: &str = "use the cluster's kubeconfig";
         // rustls does not choose among the providers that are compiled in. It only fails if one is
-        // chosen already.
+        // chosen already. Unlike ring, this one takes the P-521 keys that some clusters have.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let file = Kubeconfig::read_from(kubeconfig).cannot(USING)?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())

@@ -240,6 +240,8 @@ fn pause_recipe() -> Recipe {
     Recipe {
         name: ImageRef { registry, repository, tag, digest: None },
         busybox: true,
+        apt: Vec::new(),
+        conda: Default::default(),
         pvcheck: false,
         go: None,
         files: Vec::new(),

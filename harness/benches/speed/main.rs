@@ -8,6 +8,7 @@
 
 mod account;
 mod charts;
+mod edit_loop;
 mod measure;
 mod own;
 mod peer;
@@ -61,6 +62,12 @@ enum Part {
     Swapped,
     /// From the first sign of a failure that cannot heal until its case is red
     Lasting,
+    /// `--fix` with five permissions missing, against a healthy run
+    Fix,
+    /// From saving a role under `--watch` until its refusal is shown, against a fresh run on kind
+    Watch,
+    /// A matrix of three cells, against three runs of one
+    Matrix,
     /// pvcheck on `local` against kind and Chainsaw
     FromNothing,
     /// pvcheck against Chainsaw on one running cluster
@@ -84,6 +91,9 @@ fn main() {
             Part::Lint => charts::lint(runs, &mut figures),
             Part::Swapped => charts::swapped(runs, &mut figures),
             Part::Lasting => charts::lasting(runs, &mut figures),
+            Part::Fix => edit_loop::fix(runs, &mut figures),
+            Part::Watch => edit_loop::watch(runs, &mut figures),
+            Part::Matrix => edit_loop::matrix(runs, &mut figures),
             Part::FromNothing => peer::from_nothing(runs, own_engine, &mut figures),
             Part::SameCluster => peer::same_cluster(runs, &mut figures),
             Part::RefusedLock => peer::refused_lock(runs, &mut figures),

@@ -37,6 +37,9 @@ pub fn suites(runs: u8, figures: &mut Figures) {
             figures.add(&format!("{variant}: verdict, s"), cost.seconds);
             figures.add(&format!("{variant}: CPU, s"), cost.cpu_seconds);
             figures.add(&format!("{variant}: peak memory, MB"), cost.peak_megabytes);
+            for phase in &run.cell().phases {
+                figures.add(&format!("{variant}:   {}, s", phase.name), phase.seconds);
+            }
         }
     }
 }

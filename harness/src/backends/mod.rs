@@ -2,12 +2,13 @@
 
 mod kernel;
 
+use std::path::Path;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use pvcheck_clusters::ClusterSpec;
-use pvcheck_kube::{Goal, Progress, Resource, Waiter};
+use pvcheck_kube::{Client, Resource};
 use pvcheck_model::backend::{Disks, NAMESPACE};
 use pvcheck_model::image::ImageRef;
 use pvcheck_model::k8s::prelude::*;
@@ -22,6 +23,7 @@ use crate::config::BuiltIns;
 const PACKAGED_IMAGE: &str = "pvcheck.io/packaged-image";
 const DISKS: &str = "disks";
 const RELEASE_DEADLINE: Duration = Duration::from_secs(30);
+const RELEASE_CHECK: Duration = Duration::from_millis(250);
 
 /// Whether `variant` asks for a server or for disks.
 pub fn are_wanted(variant: &Variant) -> bool {
@@ -43,7 +45,8 @@ pub fn check_fit(variant: &Variant, cluster: &ClusterSpec) -> Result<(), &'stati
     }
 }
 
-fn has_volume_group(variant: &Variant) -> bool {
+/// Whether the variant's disks are made into an LVM volume group.
+pub fn has_volume_group(variant: &Variant) -> bool {
     variant.disks.as_ref().is_some_and(|disks| disks.volume_group.is_some())
 }
 
@@ -85,7 +88,8 @@ fn patch(Disks { count, size, volume_group }: &Disks) -> Patch {
 /// Has each backend among `objects` run from packages, if its published image cannot be had.
 pub fn fall_back_to_packages(objects: &mut [Object], is_unavailable: &dyn Fn(&ImageRef) -> bool) {
     for object in objects {
-        let Some(packaged) = object.annotation(PACKAGED_IMAGE).map(String::from) else { continue };
+        let packaged = object.value["metadata"]["annotations"][PACKAGED_IMAGE].as_str();
+        let Some(packaged) = packaged.map(String::from) else { continue };
         object.edit_pod_spec(|pod| {
             for container in &mut pod.containers {
                 if container.image.text().parse().is_ok_and(|image| is_unavailable(&image)) {
@@ -97,20 +101,17 @@ pub fn fall_back_to_packages(objects: &mut [Object], is_unavailable: &dyn Fn(&Im
 }
 
 /// Lets the disks' pod remove their logical volumes, which would outlive a node that is killed.
-pub async fn release(variant: &Variant, waiter: &Waiter) {
-    if !has_volume_group(variant) {
-        return;
-    }
-    let (at, pods) = (DaemonSet::at(NAMESPACE, DISKS), waiter.watches.store::<Pod>());
-    let is_running = || {
-        let mut all = pods.list().into_iter();
-        all.any(|pod| pod.namespace() == Some(NAMESPACE) && pod.name().starts_with(DISKS))
+pub async fn release_volume_group(kubeconfig: &Path) {
+    let released = async {
+        let client = Client::connect(kubeconfig).await.ok()?;
+        let at = DaemonSet::at(NAMESPACE, DISKS);
+        client.delete(&Resource::of::<DaemonSet>(), &at, None, None).await.ok()?;
+        let is_of_disks = |pod: &Pod| pod.name().starts_with(DISKS);
+        while client.list::<Pod>(Some(NAMESPACE)).await.ok()?.iter().any(is_of_disks) {
+            tokio::time::sleep(RELEASE_CHECK).await;
+        }
+        Some(())
     };
-    let ended = || if is_running() { Progress::Pending("it runs".into()) } else { Progress::Done };
-    let client = waiter.watches.client();
     // A cluster that no longer answers is destroyed all the same.
-    if client.delete(&Resource::of::<DaemonSet>(), &at, None, None).await.is_ok() {
-        let (goal, watches) = (Goal::general("the disks to be released"), [pods.watch.clone()]);
-        let _ = waiter.with_timeout(RELEASE_DEADLINE).state(&watches, goal, &ended).await;
-    }
+    let _ = tokio::time::timeout(RELEASE_DEADLINE, released).await;
 }

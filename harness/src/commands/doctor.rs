@@ -67,6 +67,9 @@ pub fn run() -> Result<Exit> {
     }
     let optional = [Tool::Helm, Tool::Kustomize, Tool::Go].map(|tool| Need::tool(tool, &tools));
     text += &section("for charts, kustomizations and image recipes:", &optional);
+    let kernel = crate::backends::machine_support().into_iter();
+    let kernel = Vec::from_iter(kernel.map(|(key, found)| Need::found(key, found)));
+    text += &section("for backends and disks:", &kernel);
     if providers.iter().any(|(_, needs)| works(needs)) {
         return print(&text);
     }

@@ -25,7 +25,7 @@ const EQUIVALENTS: [(&str, Capability); 13] = [
     ("multiplePVsSameID", Capability::StaticVolumes),
 ];
 
-/// Reads the file as the keys of a variant. VariantFlags pvcheck has no use for is ignored.
+/// Reads the file as the keys of a variant. What pvcheck has no use for is ignored.
 pub(super) fn read(file: &Path) -> Result<VariantFile> {
     let documents = yaml::parse_documents(&read_text(file)?, &shown(file))?;
     let wrong = |cause: String| InputError::in_file(file, cause);

@@ -68,7 +68,7 @@ pub struct Config {
 pub struct ClusterEntry {
     /// The name in reports. The default is the provider's.
     pub name: Option<String>,
-    /// VariantFlags makes the cluster.
+    /// What makes the cluster.
     pub provider: ProviderKind,
     /// This cluster's Kubernetes versions.
     pub kubernetes: Vec<KubernetesVersion>,

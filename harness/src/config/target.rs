@@ -175,7 +175,7 @@ pub(super) fn parent(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// VariantFlags to call the thing in `file`: its folder's name if the file has the `usual` name, or
+/// What to call the thing in `file`: its folder's name if the file has the `usual` name, or
 /// else its own.
 pub fn name_of_file(file: &Path, usual: &str) -> String {
     if file.ends_with(usual) { folder_name(parent(file)) } else { stem(file) }

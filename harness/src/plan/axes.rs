@@ -104,7 +104,6 @@ impl VariantAxis {
     }
 }
 
-/// The config's variants, or those that the targets name.
 /// What runs when nothing is named. On macOS, that leaves out what would run pvcheck in a pod.
 fn default_variants(loader: &mut Loader, has_linux_build: bool) -> Result<Vec<Layer>> {
     let variants = pvcheck_fixtures::DEFAULT_VARIANTS.iter().map(|name| loader.target(name));
@@ -113,6 +112,7 @@ fn default_variants(loader: &mut Loader, has_linux_build: bool) -> Result<Vec<La
     Ok(variants)
 }
 
+/// The config's variants, or those that the targets name.
 fn choose(
     selection: &Selection,
     config: &Config,

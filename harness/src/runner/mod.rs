@@ -167,8 +167,8 @@ impl Runner {
         Ready { prepared, cluster, used }: Ready,
     ) -> CellRun {
         let (provider, is_used) = (prepared.cluster.kind(), used.is_some());
-        let used =
-            used.unwrap_or_else(|| UsedCluster::new(cluster.clone(), prepared.images.clone()));
+        let used = used
+            .unwrap_or_else(|| UsedCluster::new(cluster.clone(), prepared.images.clone(), cell));
         recorder.phase(if is_used { Phase::Reset } else { Phase::Cluster });
         let mut run = match observe::start(cell, &cluster, is_used, recorder, halt).await {
             Ok(observed) => {
@@ -212,7 +212,7 @@ impl Runner {
         }
         let keep = options.keep && cell.is_throwaway();
         if run.cluster.is_none()
-            && let Err(error) = teardown::tear_down(cluster, recorder, keep).await
+            && let Err(error) = teardown::tear_down(cell, cluster, recorder, keep).await
         {
             let case = CaseRecord::new("teardown", Err(error.into()));
             recorder.case_finished(case.clone());

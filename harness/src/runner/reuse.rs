@@ -14,6 +14,7 @@ use pvcheck_model::object::{Object, ObjectRef};
 use super::context::CellContext;
 use super::prepare::Releases;
 use super::remains::Remains;
+use crate::backends;
 use crate::plan::Cell;
 
 /// A cluster that can take another install of the same variant. Dropping it deletes it.
@@ -25,13 +26,15 @@ pub struct UsedCluster {
     /// Once the prerequisites are in: the objects of the snapshot addon that went in with them.
     support: Option<Vec<ObjectRef>>,
     remains: Remains,
+    has_volume_group: bool,
 }
 
 impl UsedCluster {
     /// A cluster on which nothing has been installed yet.
-    pub(super) fn new(cluster: Arc<dyn Cluster>, images: Arc<Images>) -> Self {
+    pub(super) fn new(cluster: Arc<dyn Cluster>, images: Arc<Images>, cell: &Cell) -> Self {
         let (rebuilt, remains) = Default::default();
-        Self { cluster, images, rebuilt, support: None, remains }
+        let has_volume_group = backends::has_volume_group(&cell.variant);
+        Self { cluster, images, rebuilt, support: None, remains, has_volume_group }
     }
 
     /// Takes note of what a cell has left, given the objects that it `installed`.
@@ -51,6 +54,9 @@ impl UsedCluster {
 
     /// Deletes the cluster, and returns a note if that failed.
     pub async fn destroy(self) -> Option<String> {
+        if self.has_volume_group {
+            backends::release_volume_group(self.cluster.kubeconfig()).await;
+        }
         let failure = blocking(move || self.cluster.destroy(&Job::default())).await.err()?;
         Some(format!("A cluster was not deleted, which `pvcheck clean` can do: {failure}"))
     }

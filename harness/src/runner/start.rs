@@ -83,9 +83,10 @@ impl Runner {
         let (began, halt) = (Timestamp::now(), self.cancel.child_token());
         let attempt = Attempt { recorder, began, trace, span, halt };
         let work = Box::pin(self.get_ready(cell, options, &attempt, used));
-        let outcome = attempt.run(options, work).await.unwrap_or_else(|error| {
-            Err(Unready { provider: cell.cluster.kind(), error, used: None })
-        });
+        let outcome = match attempt.run(options, work).await {
+            Ok(outcome) => outcome,
+            Err(error) => Err(Unready { provider: cell.cluster.kind(), error, used: None }),
+        };
         Started { attempt, outcome }
     }
 

@@ -11,6 +11,9 @@ use pvcheck_model::recorder::Recorder;
 use pvcheck_model::redact::LineRedactor;
 use tokio_util::sync::CancellationToken;
 
+use crate::backends;
+use crate::plan::Cell;
+
 pub async fn save_logs(cluster: Arc<dyn Cluster>, recorder: &Recorder) {
     let (saver, job) = (recorder.clone(), Job::recorded_by(recorder, CancellationToken::new()));
     let saved = blocking(move || with_cluster_logs(&saver, |logs| cluster.export_logs(logs, &job)));
@@ -19,7 +22,15 @@ pub async fn save_logs(cluster: Arc<dyn Cluster>, recorder: &Recorder) {
     }
 }
 
-pub async fn tear_down(cluster: Arc<dyn Cluster>, recorder: &Recorder, keep: bool) -> Result<()> {
+pub async fn tear_down(
+    cell: &Cell,
+    cluster: Arc<dyn Cluster>,
+    recorder: &Recorder,
+    keep: bool,
+) -> Result<()> {
+    if !keep && backends::has_volume_group(&cell.variant) {
+        backends::release_volume_group(cluster.kubeconfig()).await;
+    }
     let (recorder, job) = (recorder.clone(), Job::recorded_by(recorder, CancellationToken::new()));
     blocking(move || {
         if keep {

@@ -162,6 +162,7 @@ fn as_nobody(project: &Project, sudoers: &str, arguments: &[&str]) -> Command {
         mount --bind "$2" pvcheck; mount --bind "$3" cache/tools; shift 3; umask 077
         exec setpriv --reuid=nobody --regid=65534 --clear-groups env -i PATH=/usr/bin:/bin \
             DOCKER_HOST="unix://$PWD/no-engine" KIND_EXPERIMENTAL_PROVIDER=docker \
+            PVCHECK_RELEASE_MIRROR=none \
             HOME="$PWD" TMPDIR="${PWD%/*}/tmp" PVCHECK_CACHE="$PWD/cache" ./pvcheck "$@""#;
     let tools = Tools::new(Cache::for_user().unwrap());
     for tool in ProviderKind::Local.requirements(&tools, &Job::default()).unwrap().tools {

@@ -40,6 +40,14 @@ impl Project {
         self
     }
 
+    /// Copies all the files below `source` to the folder `name`.
+    pub fn folder(self, name: &str, source: &str) -> Self {
+        files_below(source.as_ref()).iter().fold(self, |project, file| {
+            let below = file.strip_prefix(source).unwrap().display();
+            project.file(&format!("{name}/{below}"), &fs::read_to_string(file).unwrap())
+        })
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -22,11 +22,7 @@ const TRIED: [(&str, Capability); 7] = [
 
 /// Runs the reference driver with these faults and no `capabilities`, which `base` would bring.
 fn run_undeclared(faults: &str, scenarios: &[&str]) -> Finished {
-    let mut project = Project::new();
-    for entry in fs::read_dir(REFERENCE).unwrap().map(Result::unwrap) {
-        let name = entry.file_name().into_string().unwrap();
-        project = project.file(&name, &fs::read_to_string(entry.path()).unwrap());
-    }
+    let project = Project::new().folder(".", REFERENCE);
     let declared = fs::read_to_string(project.path("variant.yaml")).unwrap();
     let (undeclared, _) = declared.split_once("capabilities:").unwrap();
     let patch =

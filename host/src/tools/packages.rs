@@ -17,7 +17,7 @@ impl Tools {
     /// whatever the machine has installed. No install script is run.
     pub fn unpack_apt_closure(&self, package: &str, job: &Job) -> Result<PathBuf> {
         self.cache.entry(&format!("packages/{package}-apt"), job, |entry| {
-            let client = self.on_path("apt-get").ok_or_else(|| missing("apt-get", package))?;
+            let client = self.apt().cannot(format_args!("fetch {package}"))?;
             let downloads = entry.join("downloads");
             let writing = format!("write to {}", downloads.display());
             fs::create_dir_all(downloads.join("partial")).cannot(&writing)?;
@@ -46,13 +46,9 @@ impl Tools {
             .ok_or_else(|| Error::Usage(format!("`{version}` is not a version of {package}")))?;
         let entry =
             self.cache.entry(&format!("packages/{package}-{version}-conda"), job, |entry| {
-                let client = self.conda().ok_or_else(|| missing("micromamba or conda", package))?;
+                let client = self.conda().cannot(format_args!("fetch {package}"))?;
                 fetch::conda(&client, &[package], version, entry, job)
             })?;
         Ok(entry.join("env"))
     }
-}
-
-fn missing(client: &str, package: &str) -> Error {
-    Error::Environment(format!("{client} is needed to fetch {package}"))
 }

@@ -16,7 +16,11 @@ use crate::store::Key;
 
 /// A cold build of a CSI sidecar takes minutes on a small machine.
 const DEADLINE: Duration = Duration::from_secs(60 * 60);
-const BUILD_FLAGS: [&str; 3] = ["-trimpath", "-ldflags=-s -w", "-buildvcs=false"];
+/// Inlining and debug information take much of the compiler's time, and a test needs neither.
+const BUILD_FLAGS: [&str; 4] =
+    ["-trimpath", "-gcflags=all=-l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false"];
+/// The compiler spends less time collecting garbage, for about twice the memory.
+const COLLECTION_PERCENT: &str = "300";
 
 /// What stops `go install` but not a build: `replace` lines, and a proxy with no `latest` version.
 const BEYOND_INSTALL: [&str; 2] = ["must not contain directives", "loading deprecation"];
@@ -79,6 +83,7 @@ impl Go<'_> {
             .env("GOOS", "linux")
             .env("GOARCH", Arch::default().to_string())
             .env("GO111MODULE", "on")
+            .env("GOGC", std::env::var_os("GOGC").unwrap_or(COLLECTION_PERCENT.into()))
             // In a workspace Go writes go.work.sum, even when told to change nothing.
             .env("GOWORK", "off")
             .env("GIT_TERMINAL_PROMPT", "0")

@@ -96,11 +96,11 @@ impl Probe {
         if self.claim.block { "/dev/data".into() } else { format!("/data/{}pvcheck", self.folder) }
     }
 
-    /// Adds a line of shell, which may call what `probe.sh` defines.
     fn claims(&self) -> impl Iterator<Item = &Claim> {
         [&self.claim].into_iter().chain(&self.others)
     }
 
+    /// Adds a line of shell, which may call what `probe.sh` defines.
     pub fn then(mut self, step: String) -> Self {
         self.steps.push(step);
         self
