@@ -115,7 +115,7 @@ impl ClusterSpec {
             // kind takes every version that the local cluster does.
             Self::Auto(spec) | Self::Kind(spec) => containers::check::<Kind>(spec),
             Self::K3d(spec) => containers::check::<K3d>(spec),
-            Self::Local(spec) => spec.release().map(drop),
+            Self::Local(spec) => spec.release().and(spec.workers()).map(drop),
             Self::Existing(_) => Ok(()),
         }
     }

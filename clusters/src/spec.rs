@@ -54,6 +54,14 @@ impl LocalSpec {
     pub(crate) fn release(&self) -> Result<KubernetesRelease> {
         self.nodes.kubernetes.as_ref().map_or(Ok(KubernetesRelease::default()), TryInto::try_into)
     }
+
+    pub(crate) fn workers(&self) -> Result<u8> {
+        /// Each node holds its own copy of every image in memory.
+        const MOST: u8 = 9;
+        let workers = u8::try_from(self.nodes.workers).ok().filter(|it| *it <= MOST);
+        workers
+            .ok_or_else(|| Error::Usage(format!("the local cluster has at most {MOST} `workers`")))
+    }
 }
 
 impl TryFrom<&ContainerSpec> for LocalSpec {

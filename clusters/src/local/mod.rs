@@ -27,8 +27,6 @@ use crate::{Cluster, ClusterRequest, LocalSpec, Requirements};
 
 /// How long each step of the start may take, unless `--timeout` is longer.
 const START_DEADLINE: Duration = Duration::from_secs(2 * 60);
-/// Each node holds its own copy of every image in memory.
-const MOST_WORKERS: u8 = 9;
 
 /// The tools that a node is made of.
 fn node_tools(release: KubernetesRelease) -> [Tool; 7] {
@@ -58,10 +56,7 @@ pub(crate) fn create(
     if request.test_bundled {
         return Err(needs_containers("bundled provisioner"));
     }
-    let workers = u8::try_from(spec.nodes.workers).ok().filter(|it| *it <= MOST_WORKERS);
-    let workers = workers.ok_or_else(|| {
-        Error::Usage(format!("the local cluster has at most {MOST_WORKERS} `workers`"))
-    })?;
+    let workers = spec.workers()?;
     let (release, tools) = (spec.release()?, request.images.tools());
     // A version that cannot be had is the user's to mend, whatever the machine lacks.
     tools.status(Tool::Kubernetes(release), job)?;

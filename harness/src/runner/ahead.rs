@@ -105,7 +105,10 @@ mod tests {
 
         let (begun, turn) = oneshot::channel();
         let work = async { begun.send(()).is_ok() };
-        assert_eq!(overlap(turn, ready(()), work).now_or_never(), Some((Ok(()), Some(true))));
+        assert_eq!(
+            futures::executor::block_on(overlap(turn, ready(()), work)),
+            (Ok(()), Some(true))
+        );
 
         let (begun, turn) = oneshot::channel();
         let work = async { begun.send(()).is_ok() };

@@ -234,7 +234,7 @@ fn init_takes_the_current_chart_and_not_the_archived_ones() {
     }
     assert!(output(&project, "init", 0).contains("leaves out 3 archived chart versions"));
     let written = fs::read_to_string(project.path("pvcheck.yaml")).unwrap();
-    assert!(written.contains("- ./charts/latest/nfs\n- ./charts/smb/1.10.0\n\n"), "{written}");
+    assert!(written.contains("- ./charts/latest/nfs\n  - ./charts/smb/1.10.0\n\n"), "{written}");
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn init_writes_nothing_without_a_chart() {
 #[test]
 fn the_committed_schemas_and_the_docs_follow_the_types() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let pages = ["docs/config.md", "docs/images.md", "docs/swap.md"];
+    let pages = ["docs/config.md", "docs/images.md", "docs/swap.md", "docs/backends.md"];
     let docs = pages.map(|page| fs::read_to_string(root.join(page)).unwrap()).concat();
     for file in ["config", "variant"] {
         let printed = output(&Project::new(), &format!("schema {file}"), 0);

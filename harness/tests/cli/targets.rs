@@ -113,7 +113,7 @@ fn a_wrong_argument_is_named() {
         ("all.yaml --upgrade-from gone.yaml", "`gone.yaml` is neither"),
         ("bundled --cluster local", "has no bundled provisioner"),
         ("--cluster local --node-image node:v1", "needs kind or k3d"),
-        ("--cluster local --workers 2", "`workers` does not apply to `local`"),
+        ("--cluster local --workers 10", "at most 9 `workers`"),
         ("--cluster local --kubernetes 1.20", "1.29.4"),
         ("--cluster kind --kubernetes v1.29.3+k3s1", "is a k3s release"),
         ("--cluster k3d --kubernetes 1.3", "has no node image"),
