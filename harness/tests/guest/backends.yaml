@@ -8,7 +8,7 @@ prerequisites:
   - name: clients
     manifests: [clients.yaml]
 scenarios: [logical-volume.yaml]
-capabilities: {readWriteMany: true}
+capabilities: {sharedAccess: true}
 images:
   - name: localhost/pvcheck/shares-provisioner:built-in
     files: [{from: provisioner, to: /provisioner}]
