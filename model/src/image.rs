@@ -126,6 +126,9 @@ pub struct GoBuild {
     /// Other modules to require beside `module`, each with its version.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub require: BTreeMap<String, String>,
+    /// String variables for the linker to set, such as `main.version`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
     /// The program's path in the image. The default is `/usr/local/bin/` and the package's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,

@@ -62,6 +62,12 @@ impl Exit {
         self.pod == *pod && self.container == container
     }
 
+    fn is_like(&self, other: &Self) -> bool {
+        self.is_of(&other.pod, &other.container)
+            && self.after_install == other.after_install
+            && self.ending.exit_code == other.ending.exit_code
+    }
+
     fn follows(&self, panic: &Panic) -> bool {
         self.is_of(&panic.pod, &panic.container)
             && self.ending.exit_code != 0
@@ -130,10 +136,17 @@ impl Diagnosis {
         })
     }
 
-    /// A sentence for each exit that fails nothing, with the container's last lines.
+    /// A sentence for each exit that fails nothing, with the container's last lines. Of exits that
+    /// repeat, the last stands for all.
     pub fn exit_notes(&self) -> Vec<String> {
         let is_fatal = |exit: &Exit| exit.after_install && self.exits.crash(exit).is_some();
-        let note = |exit: &Exit| {
+        let exits = Vec::from_iter(self.exits.exits.iter().filter(|exit| !is_fatal(exit)));
+        let note = |(index, exit): (usize, &&Exit)| {
+            let repeats = |among: &[&Exit]| among.iter().filter(|it| it.is_like(exit)).count();
+            if repeats(&exits[index..]) > 1 {
+                return None;
+            }
+            let again = if repeats(&exits) > 1 { " more than once" } else { "" };
             let when = if exit.after_install { "after" } else { "during" };
             let lines = exit.last_lines.iter().rev().take(3).rev().map(|line| &*line.text);
             let output = match Vec::from_iter(lines).join(" | ") {
@@ -142,11 +155,12 @@ impl Diagnosis {
             };
             let (container, how) = (&exit.container, exit.code());
             let workload = self.workload_of(&exit.pod);
-            format!(
-                "Container {container} of {workload} exited {when} the install ({how}). {output}"
-            )
+            Some(format!(
+                "Container {container} of {workload} exited{again} {when} the install ({how}). \
+                 {output}"
+            ))
         };
-        self.exits.exits.iter().filter(|exit| !is_fatal(exit)).map(note).collect()
+        exits.iter().enumerate().filter_map(note).collect()
     }
 
     /// The panics and the kills for lack of memory since the install. One is enough to fail.

@@ -55,6 +55,18 @@ fn an_exit_from_before_the_run_or_long_after_a_trace_is_no_crash() {
 }
 
 #[test]
+fn exits_that_repeat_share_a_note() {
+    let mut diagnosis = running(CHART);
+    for (second, code) in [(30, 1), (40, 3), (50, 1)] {
+        diagnosis.log(&line(second, &format!("said at {second}")));
+        restart(&mut diagnosis, second, &format!("exitCode: {code}"));
+    }
+    let [once, again] = &diagnosis.exit_notes()[..] else { panic!("two notes were expected") };
+    assert!(once.contains("exited after the install (exit code 3)"), "{once}");
+    assert!(again.contains("exited more than once") && again.ends_with("at 50"), "{again}");
+}
+
+#[test]
 fn only_the_release_under_test_answers_for_a_refusal() {
     let mut diagnosis = running(CHART);
     diagnosis.expect_upgrade();

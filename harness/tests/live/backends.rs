@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use pvcheck_model::record::{INSTALL, Status};
+use pvcheck_model::record::Status;
 
 use crate::support::{Project, eventually};
 
@@ -115,15 +115,20 @@ fn attached_disks() -> usize {
 }
 
 #[test]
-fn disks_are_empty_and_go_with_their_cluster() {
-    let variant = "base: local-path\nmanifests: [user.yaml]\ndisks: {count: 2, size: 17412Ki}";
+fn disks_are_empty_and_go_with_their_cluster_and_an_unused_backend_is_noted() {
+    let variant = "base: local-path
+manifests: [user.yaml]
+backends: [s3]
+disks: {count: 2, size: 17412Ki}";
     let project = Project::with_variant(variant).file("user.yaml", DISK_USER);
     let arguments = ["run", "variant.yaml", "--scenario=claim-lifecycle"];
     let mut run =
         project.start(project.command(&[&arguments, &crate::support::LOCAL[..]].concat()));
     run.await_line("ready on Kubernetes");
     assert_eq!(attached_disks(), 2);
-    run.finish().exits(0).ended(INSTALL, Status::Passed);
+    let run = run.finish().exits(0);
+    let left_out = run.ended("claim-lifecycle", Status::Passed).skipped_checks.concat();
+    assert!(left_out.contains("no backend holds the file"), "{}", run.output);
     eventually("the disks to go", || attached_disks() == 0);
 }
 

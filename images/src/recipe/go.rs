@@ -21,6 +21,7 @@ pub(super) struct Program<'a> {
     source: Source<'a>,
     /// An import path, or a path that starts with a dot.
     package: String,
+    variables: &'a BTreeMap<String, String>,
     /// Its path in the image.
     pub destination: String,
 }
@@ -67,13 +68,15 @@ impl<'a> Program<'a> {
             }
         };
         check_destination(&destination)?;
-        Ok(Self { source, package, destination })
+        build.variables.iter().try_for_each(|(name, value)| check_variable(name, value))?;
+        Ok(Self { source, package, variables: &build.variables, destination })
     }
 
     pub fn layer(&self, recipe: &Recipe, tools: &Tools, job: &Job) -> Result<Blob> {
-        let Self { source, package, destination } = self;
-        let identity = format!("{source:?} {package} {destination} {}", oci::node_platform());
-        let go = || tools.get(Tool::Go, job).map(|program| Go { program, recipe, job });
+        let Self { source, package, variables, destination } = self;
+        let platform = oci::node_platform();
+        let identity = format!("{source:?} {package} {variables:?} {destination} {platform}");
+        let go = || tools.get(Tool::Go, job).map(|program| Go { program, recipe, variables, job });
         let key = match source {
             Source::Module { .. } => Key::default(),
             Source::Folder(folder) => go()?.inputs(folder, package)?,
@@ -119,6 +122,17 @@ fn check_requirement(path: &str, version: &str) -> Result<(), String> {
     // Go would read `latest` or `v1.2` as a query, whose answer changes.
     if !is_plain(version) || !version.starts_with('v') || version.matches('.').count() < 2 {
         return Err(format!("`{version}` is not an exact version of {path}, such as v1.2.3"));
+    }
+    Ok(())
+}
+
+fn check_variable(name: &str, value: &str) -> Result<(), String> {
+    if !name.contains('.') || name.contains(['=', '\'']) {
+        return Err(format!("`{name}` is not a package's variable, such as main.version"));
+    }
+    // Go's flags have no way to escape a quote.
+    if value.contains('\'') {
+        return Err(format!("the value of {name} may not hold a single quote"));
     }
     Ok(())
 }

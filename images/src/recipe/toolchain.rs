@@ -17,8 +17,7 @@ use crate::store::Key;
 /// A cold build of a CSI sidecar takes minutes on a small machine.
 const DEADLINE: Duration = Duration::from_secs(60 * 60);
 /// Inlining and debug information take much of the compiler's time, and a test needs neither.
-const BUILD_FLAGS: [&str; 4] =
-    ["-trimpath", "-gcflags=all=-l -dwarf=false", "-ldflags=-s -w", "-buildvcs=false"];
+const BUILD_FLAGS: [&str; 3] = ["-trimpath", "-gcflags=all=-l -dwarf=false", "-buildvcs=false"];
 /// The compiler spends less time collecting garbage, for about twice the memory.
 const COLLECTION_PERCENT: &str = "300";
 
@@ -48,6 +47,7 @@ const NOT_THE_SOURCE: [&str; 15] = [
 pub(super) struct Go<'a> {
     pub program: PathBuf,
     pub recipe: &'a Recipe,
+    pub variables: &'a BTreeMap<String, String>,
     pub job: &'a Job,
 }
 
@@ -88,6 +88,12 @@ impl Go<'_> {
             .env("GOWORK", "off")
             .env("GIT_TERMINAL_PROMPT", "0")
             .with_progress(format!("building {}", self.recipe.name))
+    }
+
+    fn build_flags(&self) -> Vec<String> {
+        let variables = self.variables.iter().map(|(name, value)| format!(" -X '{name}={value}'"));
+        let linking = format!("-ldflags=-s -w{}", String::from_iter(variables));
+        BUILD_FLAGS.map(String::from).into_iter().chain([linking]).collect()
     }
 
     /// Runs `command`, and lays a failure at the door of the source or of the machine.
@@ -145,7 +151,7 @@ impl Go<'_> {
     }
 
     pub fn build(&self, folder: &Path, mode: &str, package: &str, to: PathBuf) -> Result<PathBuf> {
-        let build = self.command(folder).args(["build", "-v", mode]).args(BUILD_FLAGS);
+        let build = self.command(folder).args(["build", "-v", mode]).args(self.build_flags());
         self.run(build.arg("-o").arg(&to).arg(package))?;
         Ok(to)
     }
@@ -163,7 +169,7 @@ impl Go<'_> {
             return Ok(None);
         }
         let install = self.command(folder).env("GOBIN", folder).args(["install", "-v"]);
-        match self.run(install.args(BUILD_FLAGS).arg(format!("{package}@{version}"))) {
+        match self.run(install.args(self.build_flags()).arg(format!("{package}@{version}"))) {
             Ok(_) => Ok(Some(folder.join(program_name(package)))),
             Err(error) if BEYOND_INSTALL.iter().any(|it| error.to_string().contains(it)) => {
                 Ok(None)

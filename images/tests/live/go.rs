@@ -103,6 +103,21 @@ fn a_working_tree_is_rebuilt_only_when_what_it_compiles_changes() {
     assert_eq!(std::fs::read_dir(tree.path().join("app")).unwrap().count(), 3);
 }
 
+#[test]
+fn the_linker_sets_variables_as_they_are_written() {
+    let (builder, tree) = (Builder::new(), tempfile::tempdir().unwrap());
+    write(tree.path(), "go.mod", "module a.test/app\ngo 1.21");
+    write(tree.path(), "main.go", "package main\nvar tag string\nfunc main() { print(tag) }");
+    let go = |name: &str, value: &str| json!({"folder": tree.path(), "variables": {name: value}});
+    for value in ["v1", "a \"b\" -s=$c"] {
+        assert_eq!(builder.run(go("main.tag", value)).0, value);
+    }
+    for (name, value, cause) in [("tag", "v1", "main.version"), ("main.tag", "it's", "quote")] {
+        let error = builder.assemble(json!({"go": go(name, value)})).unwrap_err();
+        assert!(matches!(&error, Error::Usage(it) if it.contains(cause)), "{error}");
+    }
+}
+
 /// Writes a module into a folder that Go can use as its proxy.
 fn publish(proxy: &Path, module: &str, version: &str, directives: &str) {
     let (folder, go_mod) = (

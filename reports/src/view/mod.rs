@@ -118,9 +118,16 @@ impl<'a> RunView<'a> {
     }
 
     /// The scenarios that passed wherever they ran. Installing and linting prove nothing about
-    /// storage.
+    /// storage, and nor does a pass after an install that failed.
     pub fn proven(&self) -> Vec<&'a str> {
-        let ran = self.cases().filter(|case| case.outcome != Outcome::Skipped);
+        let ran = self.cells.iter().flat_map(|cell| {
+            let mut installs = cell.cases.iter().filter(|case| case.record.scenario == INSTALL);
+            let is_installed = installs.all(|case| case.record.status == Status::Passed);
+            cell.cases.iter().filter(move |case| match case.outcome {
+                Outcome::Passed => is_installed,
+                outcome => outcome != Outcome::Skipped,
+            })
+        });
         let scenarios = grouped(ran.map(|case| (&*case.record.scenario, case.outcome)));
         let passed = scenarios.into_iter().filter(|(scenario, outcomes)| {
             ![INSTALL, LINT].contains(scenario) && outcomes.iter().all(|it| *it == Outcome::Passed)

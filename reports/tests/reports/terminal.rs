@@ -85,6 +85,15 @@ fn a_scenario_that_failed_in_one_cell_is_not_proven() {
 }
 
 #[test]
+fn nothing_is_proven_where_the_install_failed() {
+    let mut run = green();
+    assert!(Format::Text.render(&run).unwrap().contains("Proven"));
+    let install = run.cells[0].cases.iter_mut().find(|case| case.name == "install");
+    install.unwrap().status = Status::Failed;
+    assert!(!Format::Text.render(&run).unwrap().contains("Proven"));
+}
+
+#[test]
 fn a_flood_of_like_notes_does_not_bury_the_stand_ins() {
     let mut run = large(30);
     run.cells[0].notes.extend((0..30).map(|number| format!("Left behind: claim-{number}")));

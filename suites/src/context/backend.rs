@@ -30,13 +30,21 @@ impl CaseContext {
         let mut servers = self.waiter().watches.store::<Pod>().list();
         servers.retain(|pod| {
             let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-            pod.namespace() == Some(NAMESPACE) && containers.any(|it| it.name == SERVER)
+            self.is_throwaway()
+                && pod.namespace() == Some(NAMESPACE)
+                && containers.any(|it| it.name == SERVER)
         });
-        for server in servers.into_iter().filter(|_| self.is_throwaway()) {
-            let files = self.files_holding(&server, data).await?;
+        for server in &servers {
+            let files = self.files_holding(server, data).await?;
             if let Some(path) = files.into_iter().find(|path| path.ends_with(FILE)) {
-                return Ok(Some(Stored { server, data, path }));
+                return Ok(Some(Stored { server: server.clone(), data, path }));
             }
+        }
+        if !servers.is_empty() {
+            self.skip_check(
+                "no backend holds the file that was written: the driver packs or encrypts it, or \
+                 pods read it from a cache and it was never stored",
+            );
         }
         Ok(None)
     }
