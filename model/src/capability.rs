@@ -23,6 +23,8 @@ pub enum Capability {
     Clone,
     /// Volumes can be raw block devices.
     Block,
+    /// The device of a raw block volume grows with its claim.
+    BlockExpansion,
     /// `ReadWriteMany` claims work.
     SharedAccess,
     /// `ReadOnlyMany` claims work.

@@ -153,6 +153,7 @@ pub(crate) fn missing_evidence(
         | Capability::RestoreLarger
         | Capability::OnlineExpansion
         | Capability::Block
+        | Capability::BlockExpansion
         | Capability::SharedAccess
         | Capability::ReadOnlyMany
         | Capability::ReadWriteOncePod
@@ -174,6 +175,7 @@ fn reason_not_to_try(capability: Capability, subject: &Subject, class: &Class) -
         | Capability::OnlineExpansion
         | Capability::Clone
         | Capability::Block
+        | Capability::BlockExpansion
         | Capability::SharedAccess
         | Capability::ReadOnlyMany
         | Capability::ReadWriteOncePod

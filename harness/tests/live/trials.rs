@@ -67,6 +67,14 @@ fn a_trial_passes_on_right_data_fails_on_wrong_data_and_is_undecided_on_errors()
 }
 
 #[test]
+fn what_upstream_drivers_do_and_kubernetes_allows_is_no_failure() {
+    let run = run_undeclared("remount,no-grow-on-expand", &["read-only", "expand-block"]).exits(0);
+    assert_eq!(run.ended("read-only", Status::Passed).skipped_checks, Vec::<String>::new());
+    assert!(run.ended("expand-block", Status::Skipped).message.contains("device did not grow"));
+    assert_shown(&run, Capability::BlockExpansion, Support::Absent);
+}
+
+#[test]
 #[ignore = "it runs the default suite twice"]
 fn the_reference_driver_runs_as_much_with_no_declarations_as_with_them() {
     let passed = |run: &Finished| {

@@ -91,6 +91,13 @@ options() {
         /proc/self/mountinfo)"
 }
 
+# options_anywhere PATTERN: says each option that a mount whose path matches has in any mount
+# namespace. /host is the node's /proc, where processes come and go.
+options_anywhere() {
+    say options "$(cat /host/[0-9]*/mountinfo 2>/dev/null |
+        awk -v at="$1" '$5 ~ at { print $6 "," $NF }' | tr , '\n' | sort -u | tr '\n' ,)"
+}
+
 # group FILE: says which group owns it.
 group() {
     say group "$(stat -c %g "$1")"

@@ -5,7 +5,7 @@ use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::stop::Result;
 
 use super::{Scenario, When};
-use crate::context::{CaseContext, PODS_FOLDER, Report};
+use crate::context::{CaseContext, Report};
 use crate::need::MOUNT;
 use crate::scenarios::Body;
 
@@ -46,8 +46,9 @@ async fn run(case: &CaseContext) -> Result<String> {
     Ok(format!("the data was readable, and {by}"))
 }
 
-/// The runtime makes a pod's view read-only whatever the driver did, so this looks at the node's.
-/// The inner error says why that cannot be seen.
+/// The runtime makes a pod's view read-only whatever the driver did, so this looks at the target
+/// path. Most drivers bind it and then remount it, and a remount does not propagate to the node, so
+/// every mount namespace counts. The inner error says why nothing can be seen.
 async fn is_published_read_only(
     case: &CaseContext,
     holder: &Report,
@@ -57,9 +58,9 @@ async fn is_published_read_only(
     } else if !case.is_throwaway() {
         return Ok(Err("pvcheck mounts no folder of a node on an existing cluster"));
     }
-    let folder = format!("{PODS_FOLDER}/{}/volumes", holder.pod.uid());
-    let script = "options '^/host/kubernetes.io~csi/[^/]*/mount$'";
-    Ok(match case.inspect_node(holder.node(), &folder, script).await?.get("options") {
+    let target = format!("/{}/volumes/kubernetes.io~csi/[^/]*/mount$", holder.pod.uid());
+    let script = format!("options_anywhere '{target}'");
+    Ok(match case.inspect_node(holder.node(), "/proc", &script).await?.get("options") {
         "" => Err("the node shows no mount of the volume"),
         options => Ok(options.split(',').any(|option| option == "ro")),
     })
