@@ -78,7 +78,7 @@ source_digest() {
 }
 
 build() {
-  [[ ! -x $BINARY ]] || return 0
+  [[ ! -x ${BINARY:?} ]] || return 0
   # Not from the user's repository, whose toolchain file is for their own code.
   cd "$source_root"
   local needed present cargo=(cargo)

@@ -15,7 +15,7 @@ in_session() {
 # All that a cluster could leave on the machine.
 traces() {
   find /tmp /sys/fs/cgroup -name '*pvcheck*'
-  pgrep --list-name 'pvcheck|kube|containerd|etcd|ganesha|smbd' || true
+  for name in pvcheck kube containerd etcd ganesha smbd; do pgrep --list-name "$name" || true; done
   grep -E 'pvcheck|nfs4|cifs' /proc/mounts || true
   losetup --all
   dmsetup ls

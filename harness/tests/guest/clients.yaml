@@ -16,6 +16,7 @@ spec:
               # It is larger than either disk.
               lvcreate --yes --name first --size 100M data
               mke2fs -q /dev/data/first
+          env: [{name: DM_DISABLE_UDEV, value: "1"}]
           securityContext: {privileged: true}
           volumeMounts: [{name: devices, mountPath: /dev}]
           terminationMessagePath: /tmp/termination-log
