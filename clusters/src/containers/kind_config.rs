@@ -160,7 +160,12 @@ impl Config {
         if !patches.contains(&patch) {
             patches.push(patch);
         }
-        self.files.insert(format!("{HOSTS_FOLDER}/{registry}/hosts.toml"), hosts);
+        // A mount's path cannot hold a colon, and containerd looks for a port in this form too.
+        let folder = match registry.rsplit_once(':') {
+            Some((host, port)) => format!("{host}_{port}_"),
+            None => registry.to_owned(),
+        };
+        self.files.insert(format!("{HOSTS_FOLDER}/{folder}/hosts.toml"), hosts);
         Ok(())
     }
 }
@@ -231,12 +236,13 @@ mod tests {
     fn each_mirror_gets_a_hosts_file() {
         let mut config = Config::new(None, 0).unwrap();
         let mirror = |registry: &str| (registry.to_owned(), "https://m.test".to_owned());
-        config.use_mirrors(&[mirror("docker.io"), mirror("quay.io")]).unwrap();
+        config.use_mirrors(&[mirror("localhost:5000"), mirror("quay.io")]).unwrap();
         let (files, _) = config.render(Path::new("/")).unwrap();
         assert!(
             files["etc/containerd/certs.d/quay.io/hosts.toml"]
                 .starts_with("[host.\"https://m.test\"]")
         );
+        assert!(files.contains_key("etc/containerd/certs.d/localhost_5000_/hosts.toml"));
         assert_eq!(rendered(&config)["containerdConfigPatches"].as_array().unwrap().len(), 1);
     }
 
