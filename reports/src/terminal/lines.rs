@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use console::Style;
 use pvcheck_model::event::Event;
-use pvcheck_model::record::{CaseRecord, CellId};
+use pvcheck_model::record::{CaseRecord, CellId, INSTALL};
 
 use super::styled_text::{BOLD, DIM, PLAIN, Palette, StyledText, style, tag};
 use crate::text::printable;
@@ -60,7 +60,10 @@ impl Lines {
             Event::Step { cell, case: None, text } if self.narrate => {
                 self.line(&mut out, now, cell, ("", &DIM), &DIM, text);
             }
-            Event::Step { cell, case: Some(case), text } if self.narrate && quiet(cell) => {
+            // An install does one thing at a time, so its last line says where it is stuck.
+            Event::Step { cell, case: Some(case), text }
+                if self.narrate && (case == INSTALL || quiet(cell)) =>
+            {
                 self.line(&mut out, now, cell, ("", &DIM), &DIM, &format!("{case}: {text}"));
             }
             Event::Progress { cell, text } if self.narrate && quiet(cell) => {
@@ -152,5 +155,17 @@ mod tests {
             (1..25).map(progress).collect::<String>(),
             " 0:10       10 MB\n 0:20       20 MB\n"
         );
+    }
+
+    #[test]
+    fn every_step_of_an_install_is_printed() {
+        let cell = CellId { variant: "v".into(), cluster: "c".into() };
+        let (mut lines, now) = (Lines::new(Palette::PLAIN, true), Instant::now());
+        let mut is_printed = |case: &str| {
+            let step =
+                Event::Step { cell: cell.clone(), case: Some(case.into()), text: "a".into() };
+            !lines.of(&step, now).is_empty()
+        };
+        assert_eq!([INSTALL, INSTALL, "clone"].map(&mut is_printed), [true, true, false]);
     }
 }
