@@ -9,6 +9,7 @@ mod containers;
 mod existing;
 #[cfg_attr(not(target_os = "linux"), path = "local/unsupported.rs")]
 pub mod local;
+mod network_mounts;
 mod provider;
 mod spec;
 

@@ -75,6 +75,7 @@ impl Manifest {
 pub enum Request {
     Pull(String),
     Kubelet(Kubelet),
+    ReleaseNetworkMounts,
 }
 
 /// A node, by its number. The first runs the control plane too, and routes between the others.

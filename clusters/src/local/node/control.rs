@@ -1,7 +1,7 @@
 //! Carries out what pvcheck asks of a running node.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
@@ -15,7 +15,9 @@ use super::children::Children;
 use super::{fail, relay};
 use crate::Kubelet;
 use crate::local::components::Component;
+use crate::local::folder::Folder;
 use crate::local::layout::{CONTROL_SOCKET, DONE, Node, REGISTRY_HOSTS, Request, shared};
+use crate::network_mounts::{RELEASE_DEADLINE, RELEASE_SCRIPT};
 
 const PULL_DEADLINE: Duration = Duration::from_secs(9 * 60);
 
@@ -59,6 +61,9 @@ impl Control {
         let outcome = match serde_json::from_str(&request)? {
             Request::Pull(image) => self.pull(&image),
             Request::Kubelet(wanted) => self.set_kubelet(wanted),
+            Request::ReleaseNetworkMounts => {
+                self.children.run("busybox", &["sh", "-c", RELEASE_SCRIPT], RELEASE_DEADLINE)
+            }
         };
         match outcome {
             Ok(()) => write!(client, "{DONE}"),
@@ -71,4 +76,12 @@ impl Control {
         let arguments = ["--namespace=k8s.io", "images", "pull", "--hosts-dir", &hosts, image];
         self.children.run("ctr", &arguments, PULL_DEADLINE)
     }
+}
+
+/// Asks `node` from outside, and waits until it has done so.
+pub fn release_network_mounts(folder: &Folder, node: Node) -> io::Result<()> {
+    let mut socket = folder.with_socket(&node.file(CONTROL_SOCKET), UnixStream::connect)?;
+    socket.set_read_timeout(Some(RELEASE_DEADLINE))?;
+    writeln!(socket, "{}", serde_json::to_string(&Request::ReleaseNetworkMounts)?)?;
+    socket.read_to_end(&mut Vec::new()).map(drop)
 }

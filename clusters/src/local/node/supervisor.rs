@@ -16,7 +16,7 @@ use pvcheck_model::error::{Context, Error, Result};
 use pvcheck_model::output::write_atomically;
 
 use super::cgroups::{self, Cgroup};
-use super::{Action, FAILED, NODE_COMMAND, children, loop_devices, network, systemd};
+use super::{Action, FAILED, NODE_COMMAND, children, control, loop_devices, network, systemd};
 use crate::local::folder::Folder;
 use crate::local::layout::{FAILURE, LOGS, Node};
 
@@ -66,6 +66,10 @@ pub fn supervise(folder: &Folder) -> Result<()> {
             report(folder, &format!("its init ended ({status})"));
         }
         std::thread::sleep(WATCH);
+    }
+    for (number, _) in (0..).zip(&inits) {
+        // A node that does not answer is killed all the same.
+        let _ = control::release_network_mounts(folder, Node(number));
     }
     inits.iter_mut().try_for_each(Child::kill).cannot("stop the node")?;
     // The list in the folder is not relied on: a user may stop a kept node by deleting the folder.
