@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
-use pvcheck_model::finding::{Excerpt, Finding, Kind, Scope};
+use pvcheck_model::finding::{Excerpt, Finding, Fix, Kind, Scope};
 use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::object::ObjectRef;
 
@@ -92,6 +92,12 @@ impl Diagnosis {
                 (finding, exits, exits >= FATAL_EXITS && !is_hook)
             }
         };
+        if exits > 0
+            && let Some((mistake, summary)) = self.registrars_mistake(pod, container)
+        {
+            finding.message = format!("{mistake}, so {}", finding.message);
+            finding.fix = Some(Fix { summary, snippet: None });
+        }
         self.point_at_workload(&mut finding, &pod.reference());
         finding.namespace = pod.namespace().map(|namespace| Scope::Namespace(namespace.to_owned()));
         let program = Program::of(spec);

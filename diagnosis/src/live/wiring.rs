@@ -63,6 +63,13 @@ impl Diagnosis {
         obstacles
     }
 
+    /// A registrar exits when the kubelet cannot reach the driver at the path that it was told.
+    pub(super) fn registrars_mistake(&self, pod: &Pod, container: &str) -> Option<Mistake> {
+        let layout = PodLayout::of(pod.spec.as_ref()?);
+        layout.sidecar(SidecarKind::Registrar).filter(|it| it.container.name == container)?;
+        self.wrong_registration(&layout)
+    }
+
     fn miswired(&self, pod: &Pod, seen: Finding, (message, summary): Mistake) -> Finding {
         let fix = Some(Fix { summary, snippet: None });
         let mut finding = Finding { message, fix, blame: Some(Blame::Chart), next: None, ..seen };

@@ -1,6 +1,7 @@
 //! A failure that cannot heal ends its wait with its cause, its place and a fix.
 
 use crate::lasting::{ALL, Lasting};
+use crate::support::Project;
 
 fn check(failures: &[Lasting]) {
     for failure in failures {
@@ -19,15 +20,22 @@ fn a_node_that_cannot_mount_nfs_is_not_the_charts_fault() {
     check(&ALL[1..2]);
 }
 
+/// The registrar exits, and the install may or may not have passed by then.
 #[test]
 fn a_wrong_registration_path() {
-    check(&ALL[2..3]);
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/charts/shelf");
+    let args = [chart, "--swap-driver", "--set=fault=registration-path", "--scenario=claim*"];
+    let run = Project::new().run(&args).exits(1);
+    let cause = run.cell().cases.iter().find_map(|case| case.findings.first());
+    let fix = cause.and_then(|cause| cause.fix.as_ref()).map(|fix| &*fix.summary);
+    let right = "pass `--kubelet-registration-path=/var/lib/kubelet/plugins/shelf/csi.sock`";
+    assert_eq!(fix, Some(right), "{}", run.output);
 }
 
 #[test]
 #[ignore = "each takes a cluster; .ci/full runs it"]
-fn a_host_path_a_selector_an_access_mode_and_a_socket() {
-    check(&ALL[3..7]);
+fn a_registry_a_host_path_a_selector_an_access_mode_and_a_socket() {
+    check(&ALL[2..7]);
 }
 
 #[test]

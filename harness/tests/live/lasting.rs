@@ -98,8 +98,10 @@ const SOCKET: Lasting = Lasting {
 };
 
 const REGISTRATION: Lasting = Lasting {
-    variant: "base: TESTS/charts/shelf\nswapDriver: true\nchart: {set: {fault: registration-path}}",
-    causes: &[("claim-lifecycle", Kind::DriverNotRegistered, "plugins/shelf/csi.sock`")],
+    variant: "base: TESTS/charts/shelf
+swapDriver: true
+chart: {set: {fault: registration-folder}}",
+    causes: &[("claim-lifecycle", Kind::DriverNotRegistered, "where the kubelet does not look")],
     ..PLAIN
 };
 
