@@ -13,6 +13,7 @@ pub const OWNER_LOCK: &str = "owner.lock";
 const SETUP_TIME: Duration = Duration::from_secs(60);
 
 /// A folder whose lock this process holds. The system frees the lock however the process ends.
+#[derive(Debug)]
 pub struct LockedFolder {
     path: PathBuf,
     lock: File,

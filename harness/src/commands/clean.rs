@@ -13,6 +13,7 @@ use pvcheck_reports::printable;
 use pvcheck_suites::Removal;
 use strum::VariantArray;
 
+use crate::config::BuiltIns;
 use crate::output::print;
 
 #[derive(clap::Args)]
@@ -32,12 +33,13 @@ pub fn run(Args { kubeconfig, context }: Args) -> Result<Exit> {
     let (mut said, mut failures) =
         if names_one { clean_existing(&existing)? } else { Default::default() };
     // The cluster that is named may itself be a kept one.
-    for kind in
-        ProviderKind::VARIANTS.iter().filter(|it| !names_one || **it == ProviderKind::Existing)
-    {
-        match kind.clean(&tools, &job) {
+    let kinds =
+        ProviderKind::VARIANTS.iter().filter(|it| !names_one || **it == ProviderKind::Existing);
+    let cleaned = kinds.map(|kind| kind.clean(&tools, &job).map_err(|it| format!("{kind}: {it}")));
+    for outcome in cleaned.chain([BuiltIns::clean().map_err(|error| error.to_string())]) {
+        match outcome {
             Ok(things) => said.extend(things.iter().map(|thing| format!("removed {thing}"))),
-            Err(error) => failures.push(format!("{kind}: {error}")),
+            Err(failure) => failures.push(failure),
         }
     }
     if said.is_empty() && failures.is_empty() {

@@ -2,23 +2,27 @@
 
 use std::path::{Path, PathBuf};
 
-use pvcheck_model::error::{Error, Result};
+use pvcheck_host::locked_folder::LockedFolder;
+use pvcheck_model::error::{Context, Result};
 use pvcheck_model::input::BUILT_IN_FOLDER;
-use tempfile::TempDir;
 
 /// The unpacked files. Dropping this removes them.
 #[derive(Debug)]
-pub struct BuiltIns(TempDir);
+pub struct BuiltIns(LockedFolder);
 
 impl BuiltIns {
     pub fn unpack() -> Result<Self> {
-        let unpack = || {
-            let folder = tempfile::Builder::new().prefix(BUILT_IN_FOLDER).tempdir()?;
-            pvcheck_fixtures::unpack(folder.path()).map(|()| Self(folder))
+        let built_ins = Self(LockedFolder::create(&std::env::temp_dir(), BUILT_IN_FOLDER)?);
+        pvcheck_fixtures::unpack(built_ins.folder()).cannot("unpack the built-in variants")?;
+        Ok(built_ins)
+    }
+
+    /// Removes the files that killed runs had unpacked, and describes them.
+    pub fn clean() -> Result<Vec<String>> {
+        let remove = |folder: &LockedFolder| {
+            folder.remove().map(|()| format!("the built-in files in {}", folder.path().display()))
         };
-        unpack().map_err(|error| {
-            Error::Environment(format!("cannot unpack the built-in variants: {error}"))
-        })
+        LockedFolder::abandoned(&std::env::temp_dir(), BUILT_IN_FOLDER).iter().map(remove).collect()
     }
 
     pub fn folder(&self) -> &Path {
@@ -32,6 +36,13 @@ impl BuiltIns {
     pub(super) fn variant_folder(&self, name: &str) -> Option<PathBuf> {
         let known = Self::names().iter().any(|known| known == name);
         known.then(|| self.folder().join("variants").join(name))
+    }
+}
+
+impl Drop for BuiltIns {
+    fn drop(&mut self) {
+        // If this fails, `clean` finds the folder.
+        let _ = self.0.remove();
     }
 }
 
