@@ -117,7 +117,7 @@ spec:
     );
     // It has no class, which fails the install and so puts its log into every report.
     let run = Project::new().file("talker.yaml", &manifest).run(&["talker.yaml", "-vv"]).exits(1);
-    let traced = ["containerd --version", "Deployment", "talker"];
+    let traced = ["__node start", "create Pod default/talker", "wait ends: Pod default/talker"];
     let trace = std::fs::read_to_string(run.out.join("cells/talker.local/trace.log")).unwrap();
     assert!(traced.iter().all(|it| trace.contains(it) && run.output.contains(it)), "{trace}");
     assert!(run.ended("install", Status::Failed).message.contains("--rbac-only"));

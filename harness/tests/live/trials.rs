@@ -57,13 +57,13 @@ fn a_driver_that_refuses_every_trial_cleanly_stays_green() {
 fn a_trial_passes_on_right_data_fails_on_wrong_data_and_is_undecided_on_errors() {
     let faults = "empty-clone,private-mounts,refuse-block";
     let run =
-        run_undeclared(faults, &["clone", "block", "shared-access", "expand-online"]).exits(1);
+        run_undeclared(faults, &["clone", "block", "shared-access", "restore-larger"]).exits(1);
     assert!(run.ended("clone", Status::Failed).message.contains("claim clone is empty"));
     assert!(run.ended("block", Status::Skipped).message.contains("{block: true}"));
     assert_shown(&run, Capability::Clone, Support::Broken);
     assert_shown(&run, Capability::SharedAccess, Support::Broken);
     assert_shown(&run, Capability::Block, Support::Unknown);
-    assert_shown(&run, Capability::OnlineExpansion, Support::Works);
+    assert_shown(&run, Capability::RestoreLarger, Support::Works);
 }
 
 #[test]
