@@ -194,7 +194,7 @@ images:
 
 #[test]
 fn a_made_up_class_is_no_promise_of_snapshots_and_no_bar_to_expansion() {
-    let parts = ["driver", "provisioner", "attacher", "snapshotter", "resizer"];
+    let parts = ["driver", "node", "provisioner", "attacher", "snapshotter", "resizer"];
     let project = undeclared(&parts, "storageClass: {parameters: {fault: no-snapshots}}");
     let run = run(&project, "snapshot-restore,expand-offline").exits(0);
     assert!(run.ended("snapshot-restore", Status::Skipped).message.contains("Unimplemented"));
@@ -204,7 +204,7 @@ fn a_made_up_class_is_no_promise_of_snapshots_and_no_bar_to_expansion() {
 #[test]
 #[ignore = "slow; .ci/full runs it"]
 fn any_other_refusal_of_a_made_up_snapshot_class_names_the_flag() {
-    let parts = ["driver", "provisioner", "attacher", "snapshotter"];
+    let parts = ["driver", "node", "provisioner", "attacher", "snapshotter"];
     let project =
         undeclared(&parts, "timeout: 30s\nstorageClass: {parameters: {fault: refuse-snapshot}}");
     let run = run(&project, "snapshot-restore").exits(2);
@@ -243,11 +243,11 @@ spec:
       args:
         - |
           sleep 12
-          for part in driver provisioner attacher resizer; do
+          for part in driver node provisioner attacher resizer; do
             /kubectl create --validate=false -f /$part.yaml; sleep 1
           done
           sleep 600";
-    let parts = ["driver", "provisioner", "attacher", "resizer"]
+    let parts = ["driver", "node", "provisioner", "attacher", "resizer"]
         .map(|it| format!("{{from: '{VARIANTS}/csi-reference/{it}.yaml', to: /{it}.yaml}}"));
     let variant = format!(
         "manifests: [operator.yaml]

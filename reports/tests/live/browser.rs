@@ -99,6 +99,9 @@ impl Browser {
     }
 
     pub fn click(&self, selector: &str) {
+        // WebDriver does not scroll to an element that only the sticky bar covers.
+        let element = format!("document.querySelector({})", json!(selector));
+        self.eval(&format!("{element}.scrollIntoView({{block: 'center'}})"));
         let found = self.post("/element", json!({"using": "css selector", "value": selector}));
         let id = found.as_object().and_then(|found| found.values().next()?.as_str());
         self.post(&format!("/element/{}/click", id.expect("an element")), json!({}));

@@ -69,7 +69,7 @@ fn filters_narrow_the_cases_and_escape_clears_them() {
     let cases = || browser.visible(".cases tbody th");
     browser.click(".chip[data-outcome=flaky]");
     browser.click(".chip[data-outcome='expected failure']");
-    assert_eq!(cases(), ["claim-lifecycle [fast]", "expand"]);
+    assert_eq!(cases(), ["expand", "claim-lifecycle [fast]"]);
     assert_eq!(browser.visible("#shown"), ["2 cases in 1 cell"]);
     assert_eq!(browser.visible("#grid a:not(.dimmed)").len(), 1);
 
