@@ -239,8 +239,8 @@ fn an_engine_whose_ports_are_out_of_reach_is_named() {
 #[ignore = "runs every scenario"]
 fn the_whole_suite_is_green_on_kind() {
     let rig = Rig::start(project("provider: kind, workers: 1", "csi-reference"));
-    let run = rig.pvcheck(&["run"]).exits(0);
-    for case in ["block", "leader-election", "kubelet-restart", "no-forbidden"] {
+    let run = rig.pvcheck(&["run", "--scenario=*"]).exits(0);
+    for case in ["block", "inline-volume", "leader-election", "kubelet-restart", "no-forbidden"] {
         run.ended(case, Status::Passed);
     }
     assert_eq!(rig.leftovers(), NOTHING);

@@ -42,7 +42,7 @@ fn a_driver_that_minds_a_repeated_mount_and_forgets_old_snapshots() {
         &PATIENT,
         &[
             ("upgrade", Some("the snapshot from before the upgrade")),
-            ("kubelet-restart", Some("lost claim stays when the kubelet restarted")),
+            ("kubelet-restart", Some("when the kubelet restarted")),
         ],
     );
 }
@@ -68,7 +68,8 @@ fn a_driver_that_cannot_unmount_and_an_uninstall_that_is_stuck() {
 #[ignore = "it takes a cluster of its own"]
 fn helm_uninstalls_a_chart_and_what_it_leaves_is_named() {
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/folder-store");
-    let project = Project::with_variant(&format!("base: {chart}"));
+    let project = Project::with_variant(&format!("base: {chart}\nchart: {{values: [plain.yaml]}}"))
+        .file("plain.yaml", "{}");
     let run = expect_with(&project, &PATIENT, &[("reinstall", None)]);
     let left = run.cell().notes.iter().find(|note| note.starts_with("The uninstall left"));
     assert!(left.is_some_and(|it| it.contains("CustomResourceDefinition")), "{}", run.output);

@@ -1,5 +1,6 @@
 //! A CSI volume that is written into a pod, with no claim.
 
+use pvcheck_model::k8s::prelude::*;
 use pvcheck_model::stop::Result;
 use pvcheck_model::variant::Capability;
 
@@ -21,7 +22,10 @@ pub(super) const SCENARIO: Scenario = Scenario {
 async fn run(case: &CaseContext) -> Result<String> {
     let volume = Claim { trial: case.trying(Capability::InlineVolumes), ..case.claim("inline") };
     case.step("starting a pod with an inline volume");
-    let first = case.run_inline(&case.probe(&volume).writable().holding()).await?;
+    let mut probe = case.probe(&volume).writable().holding();
+    // With no claim, the scheduler does not know which nodes have the driver.
+    probe.node = case.subject.usable_nodes(&case.class).first().map(|node| node.name().to_owned());
+    let first = case.run_inline(&probe).await?;
     let (volume, data) = (volume.accepted(), Data::random());
     let is_writable = first.get("writable") == "yes";
 
