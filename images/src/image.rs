@@ -154,7 +154,9 @@ fn write_archive(images: &[&Image], output: impl Write) -> io::Result<()> {
         ("index.json", index),
         ("manifest.json", json!(Vec::from_iter(images.iter().map(|image| image.docker_entry())))),
     ];
-    let documents = documents.map(|(path, json)| {
+    let documents = documents.map(|(path, mut json)| {
+        // Annotations come from a hash map, and one image should always give the same bytes.
+        json.sort_all_objects();
         (path.to_owned(), Content::Memory(json.to_string().into_bytes().into()))
     });
     let blobs = images
